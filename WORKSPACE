@@ -1,0 +1,8 @@
+workspace(name = "xrcbus")
+
+load("//bazel:offline.bzl", "offline_repositories")
+load("//bazel:system.bzl", "xrcbus_system_libraries")
+
+offline_repositories()
+
+xrcbus_system_libraries()

@@ -1,0 +1,42 @@
+"""The project's C++ rules: the native ones, with warnings as errors."""
+
+WARNINGS = ["-Wall", "-Wextra", "-Wshadow", "-Wno-missing-field-initializers", "-Werror"]
+
+def xrcbus_library(name, copts = [], **kwargs):
+    native.cc_library(name = name, copts = WARNINGS + copts, **kwargs)
+
+def xrcbus_binary(name, copts = [], **kwargs):
+    native.cc_binary(name = name, copts = WARNINGS + copts, **kwargs)
+
+# Optimising GoogleTest's macros would take longer than running the tests.
+_UNOPTIMISED = ["-O0", "-U_FORTIFY_SOURCE"]
+
+def xrcbus_test_library(name, copts = [], **kwargs):
+    xrcbus_library(name = name, copts = _UNOPTIMISED + copts, testonly = True, **kwargs)
+
+def xrcbus_test(name, copts = [], deps = [], **kwargs):
+    """A GoogleTest binary."""
+    native.cc_test(
+        name = name,
+        copts = WARNINGS + _UNOPTIMISED + copts,
+        deps = deps + ["//bazel:sanitizer_defaults", "@sys//:gtest_main"],
+        **kwargs
+    )
+
+def xrcbus_proto_library(name, src, **kwargs):
+    """The C++ code for one .proto file, from the system's protoc."""
+    stem = src[:-len(".proto")]
+    native.genrule(
+        name = name + "_sources",
+        srcs = [src],
+        outs = [stem + ".pb.cc", stem + ".pb.h"],
+        cmd = "protoc -I$$(dirname $$(dirname $<)) --cpp_out=$$(dirname $(@D)) $<",
+    )
+    native.cc_library(
+        name = name,
+        srcs = [stem + ".pb.cc"],
+        hdrs = [stem + ".pb.h"],
+        copts = ["-O1"],
+        deps = ["@sys//:protobuf"],
+        **kwargs
+    )

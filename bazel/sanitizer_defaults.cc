@@ -1,0 +1,5 @@
+// Debian's Abseil is not instrumented, so ThreadSanitizer cannot see the atomic reference count
+// that orders the last use of a shared absl::Status before its deletion.
+
+// NOLINTNEXTLINE(bugprone-reserved-identifier,readability-identifier-naming): the runtime's name
+extern "C" const char* __tsan_default_suppressions() { return "race:absl::*::Status::Unref\n"; }
