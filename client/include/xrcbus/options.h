@@ -1,0 +1,107 @@
+// The settings of a client, a subscription and a publish. Every default is fit for use.
+
+#ifndef XRCBUS_OPTIONS_H_
+#define XRCBUS_OPTIONS_H_
+
+#include <cstddef>
+#include <functional>
+#include <string>
+#include <string_view>
+
+#include "absl/status/status.h"
+#include "absl/time/time.h"
+#include "xrcbus/message.h"
+
+namespace xrcbus {
+
+enum class Transport { kXrc, kRc };
+
+enum class Transports {
+  kXrcOrRc,  // XRC where both ends can, and otherwise RC, with the reason.
+  kXrcOnly,  // What would have been a fallback is an error.
+  kRcOnly,
+};
+
+// Something that happened to the client as a whole.
+struct Event {
+  enum class Kind {
+    kDisconnected,       // The client is reconnecting.
+    kReconnected,        // And it is back.
+    kFallback,           // Data now flows over RC although XRC was wanted.
+    kGap,                // A subscription with no on_gap handler missed messages.
+    kSubscriptionEnded,  // The broker ended a subscription that has no on_end handler.
+    kPublishesLost,      // The broker may not have had some of this client's publishes.
+    kClosed,             // The client has given up; Client::status() says why.
+  };
+  Kind kind;
+  std::string detail;  // One line for a person.
+};
+
+struct ClientOptions {
+  // Shown in the broker's stats and log.
+  std::string name;
+  // The secret of one of the broker's users.
+  std::string token;
+  // The source address, and so the device. Empty lets the route choose.
+  std::string bind;
+  Transports transports = Transports::kXrcOrRc;
+  // The file that names the XRC domain. Empty shares one with this user's other processes.
+  std::string xrc_domain;
+  // Bounds Connect, and each later attempt to reach one address.
+  absl::Duration connect_timeout = absl::Seconds(10);
+  // How long to go on reconnecting before the client closes. Zero never reconnects.
+  absl::Duration reconnect_timeout = absl::InfiniteDuration();
+  // How long a waiting call spins before it sleeps. Infinite never sleeps.
+  absl::Duration spin = absl::Microseconds(50);
+  // Bounds the publishes that are held because they come from a handler or the broker is away.
+  size_t max_queued_bytes = size_t{16} << 20;
+  // Bounds what has arrived for all subscriptions and waits for Poll.
+  size_t max_parked_bytes = size_t{64} << 20;
+  // Runs inside Poll.
+  std::function<void(const Event&)> on_event;
+};
+
+// What the broker does with a message for a subscription that has `max_pending_bytes` unhandled.
+enum class SlowPolicy {
+  kBlock,       // Make the publisher wait. After `stall_timeout` with no progress, drop.
+  kDrop,        // Leave it out, and report a gap.
+  kConflate,    // Keep each subject's latest, and report the others as a gap.
+  kDisconnect,  // End the subscription.
+};
+
+enum class From {
+  kNow,     // What is published after Subscribe.
+  kLast,    // The latest message of each matching subject, then live.
+  kStart,   // All that the broker retains, then live.
+  kCursor,  // What follows `cursor`, then live.
+};
+
+struct SubscribeOptions {
+  // Subscriptions with the same queue name share the messages: each goes to one of them.
+  std::string queue;
+  SlowPolicy on_slow = SlowPolicy::kBlock;
+  // Zero blocks for ever.
+  absl::Duration stall_timeout = absl::Seconds(2);
+  // Zero chooses: 2 MiB, but 256 KiB in a queue group and 64 KiB with kConflate.
+  size_t max_pending_bytes = 0;
+  From from = From::kNow;
+  // From Message::cursor().
+  std::string cursor;
+  // Both run inside Poll, in order with the messages. on_end runs if the broker ends the
+  // subscription, and gives the reason.
+  std::function<void(const Gap&)> on_gap;
+  std::function<void(const absl::Status&)> on_end;
+};
+
+struct PublishOptions {
+  // The subject on which an answer is wanted.
+  std::string_view reply;
+  // Not owned.
+  const Headers* headers = nullptr;
+  // How long to wait for room.
+  absl::Duration timeout = absl::InfiniteDuration();
+};
+
+}  // namespace xrcbus
+
+#endif  // XRCBUS_OPTIONS_H_
