@@ -1,0 +1,47 @@
+// Everything that can be set on the NATS listener and the uplink.
+
+#ifndef XRCBUS_NATS_OPTIONS_H_
+#define XRCBUS_NATS_OPTIONS_H_
+
+#include <chrono>
+#include <cstddef>
+#include <string>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "core/clock.h"
+
+namespace xrcbus::nats {
+
+struct Options {
+  // ADDRESS[:PORT] for NATS clients; the port is 4222 unless given, and 0 takes a free one. Empty
+  // listens nowhere.
+  std::string listen;
+
+  // nats-leaf://HOST[:PORT] of servers in one NATS cluster. One is used at a time, and the others
+  // when it fails. A URL carries no credentials, so it is safe to log. None means no uplink.
+  std::vector<std::string> uplinks;
+  // What the cluster's leaf-node listener asks for: a user and password, a token, or nothing.
+  std::string uplink_user;
+  std::string uplink_password;
+  std::string uplink_token;
+  // The longest wait between attempts to reach the cluster.
+  core::Duration uplink_retry = std::chrono::seconds(2);
+
+  // What may wait for one TCP connection. Beyond it a client is cut off as a slow consumer, and an
+  // uplink is dropped and made again.
+  size_t max_pending_bytes = size_t{64} << 20;
+  // A peer is sent a PING this often, and is stale when `max_pings_out` go unanswered.
+  core::Duration ping_interval = std::chrono::seconds(30);
+  size_t max_pings_out = 2;
+
+  // Whether there is anything to start.
+  bool enabled() const { return !listen.empty() || !uplinks.empty(); }
+};
+
+// Says which setting is wrong. It opens no socket, and never quotes a credential.
+absl::Status CheckOptions(const Options& options);
+
+}  // namespace xrcbus::nats
+
+#endif  // XRCBUS_NATS_OPTIONS_H_
