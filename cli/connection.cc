@@ -1,0 +1,87 @@
+#include "cli/connection.h"
+
+#include <cstdio>
+#include <memory>
+#include <utility>
+
+#include "absl/strings/ascii.h"
+#include "cli/console.h"
+#include "cli/interrupt.h"
+#include "cli/text.h"
+
+namespace xrcbus::cli {
+namespace {
+
+void SayEvent(const Event& event) {
+  // The command reports the client's end itself, as its failure.
+  if (event.kind != Event::Kind::kClosed) Say("xrcbus: " + event.detail);
+}
+
+}  // namespace
+
+absl::StatusOr<std::string> ReadToken(const std::string& path) {
+  constexpr size_t kLongest = 4096;
+  const std::string what = "cannot read the token file " + path;
+  const std::unique_ptr<FILE, int (*)(FILE*)> file(std::fopen(path.c_str(), "re"), std::fclose);
+  if (file == nullptr) return SystemError(what);
+  std::string token(kLongest + 1, '\0');
+  token.resize(std::fread(token.data(), 1, token.size(), file.get()));
+  if (std::ferror(file.get()) != 0) return SystemError(what);
+  const bool too_long = token.size() > kLongest;
+  if (token.starts_with(kByteOrderMark)) token.erase(0, kByteOrderMark.size());
+  absl::StripAsciiWhitespace(&token);
+  if (too_long || token.empty() || token.find('\n') != std::string::npos) {
+    return Within(what, absl::FailedPreconditionError("it must hold one line, the token alone"));
+  }
+  return token;
+}
+
+absl::StatusOr<Client> Connect(const Connection& connection) {
+  ClientOptions options = connection.options;
+  options.on_event = SayEvent;
+  return Client::Connect(connection.servers.empty() ? kDefaultServer : connection.servers,
+                         std::move(options));
+}
+
+const char* TransportName(Transport transport) {
+  return transport == Transport::kXrc ? "xrc" : "rc";
+}
+
+std::string DescribeTransport(const ConnectionInfo& info) {
+  const std::string name = TransportName(info.transport);
+  return info.transport == Transport::kXrc ? name : name + " (" + info.fallback_reason + ")";
+}
+
+void SayIfFallback(const Connection& connection, const Client& client) {
+  const ConnectionInfo info = client.info();
+  if (info.transport == Transport::kRc && connection.options.transports != Transports::kRcOnly) {
+    Say("connected over " + DescribeTransport(info));
+  }
+}
+
+absl::Status PublishPatiently(Client& client, std::string_view subject, std::string_view payload,
+                              PublishOptions options) {
+  options.timeout = kInterruptCheck;
+  while (true) {
+    absl::Status status = client.Publish(subject, payload, options);
+    if (status.ok() || !(absl::IsDeadlineExceeded(status) || absl::IsResourceExhausted(status))) {
+      return status;
+    }
+    if (Interrupted()) return absl::CancelledError("interrupted");
+    // Back-pressure comes at once, as while the broker is away.
+    client.Poll(absl::IsResourceExhausted(status) ? absl::Milliseconds(1) : absl::ZeroDuration());
+  }
+}
+
+absl::Status Leave(Client& client) {
+  constexpr absl::Duration kGrace = absl::Seconds(5);
+  absl::Status flushed;
+  do {
+    flushed = client.Flush(kInterruptCheck);
+    client.Poll(absl::ZeroDuration());
+  } while (absl::IsDeadlineExceeded(flushed) && client.status().ok() && !Interrupted());
+  const absl::Status closed = client.Close(kGrace);
+  return absl::IsDeadlineExceeded(flushed) ? closed : flushed;
+}
+
+}  // namespace xrcbus::cli

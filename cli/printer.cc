@@ -1,0 +1,86 @@
+#include "cli/printer.h"
+
+#include <map>
+
+#include "absl/strings/escaping.h"
+#include "cli/text.h"
+
+namespace xrcbus::cli {
+namespace {
+
+// "name":"bytes", or "name_base64":"..." where JSON cannot hold them.
+void AppendMember(std::string_view name, std::string_view bytes, std::string& out) {
+  out.append("\"").append(name);
+  if (IsUtf8(bytes)) {
+    out.append("\":");
+    AppendJsonString(bytes, out);
+  } else {
+    out.append("_base64\":\"")
+        .append(absl::Base64Escape({bytes.data(), bytes.size()}))
+        .append("\"");
+  }
+}
+
+void AppendHeaders(const Headers& headers, std::string& out) {
+  if (headers.empty()) return;
+  std::map<std::string, std::string> lists;
+  for (const auto& [name, value] : headers) {
+    std::string& list = lists[JsonString(name)];
+    list += list.empty() ? '[' : ',';
+    AppendJsonString(value, list);
+  }
+  out.append(",\"headers\":{");
+  for (const auto& [name, list] : lists) out.append(name).append(":").append(list).append("],");
+  out.back() = '}';
+}
+
+// All of a line but its end, and for JSON the members that only some messages have.
+void AppendBody(std::string_view subject, std::string_view payload, Format format,
+                std::string& out) {
+  switch (format) {
+    case Format::kText:
+      AppendEscaped(subject, out);
+      out += ' ';
+      AppendEscaped(payload, out);
+      return;
+    case Format::kRaw:
+      out.append(payload);
+      return;
+    case Format::kJson:
+      out += '{';
+      AppendMember("subject", subject, out);
+      out += ',';
+      AppendMember("payload", payload, out);
+      return;
+  }
+}
+
+}  // namespace
+
+void PrintMessage(const Message& message, Format format, std::string& out) {
+  AppendBody(message.subject(), message.payload(), format, out);
+  if (format == Format::kJson) {
+    if (!message.reply().empty()) AppendMember("reply", message.reply(), out += ',');
+    AppendHeaders(message.headers(), out);
+    if (message.redelivered()) out.append(",\"redelivered\":true");
+    AppendMember("cursor", message.cursor(), out += ',');
+    out += '}';
+  }
+  out += '\n';
+}
+
+void PrintReply(std::string_view subject, const Reply& reply, Format format, std::string& out) {
+  AppendBody(subject, reply.payload, format, out);
+  if (format == Format::kJson) {
+    AppendHeaders(reply.headers, out);
+    out += '}';
+  }
+  out += '\n';
+}
+
+void PrintGap(const Gap& gap, Format format, std::string& out) {
+  if (format != Format::kJson) return;
+  out.append("{\"gap\":").append(gap.count ? std::to_string(*gap.count) : "null").append("}\n");
+}
+
+}  // namespace xrcbus::cli

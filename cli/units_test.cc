@@ -1,0 +1,178 @@
+// The parts of the command line that need no broker. tests/cli_test.cc runs the program itself.
+
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <string>
+#include <vector>
+
+#include "cli/bench/histogram.h"
+#include "cli/bench/sequence.h"
+#include "cli/line_reader.h"
+#include "cli/stats_table.h"
+#include "cli/text.h"
+
+namespace xrcbus::cli {
+namespace {
+
+using ::testing::ContainsRegex;
+using ::testing::HasSubstr;
+using ::testing::Not;
+using Lines = std::vector<std::string>;
+using namespace std::string_literals;  // NOLINT(google-build-using-namespace)
+
+// The lines of `input` when it arrives `step` bytes at a time; "too long" stands for an overflow.
+Lines Split(std::string_view input, size_t step, size_t longest, bool verbatim) {
+  LineReader reader(longest, verbatim);
+  Lines lines;
+  while (!reader.ended() && !reader.overflowed()) {
+    const std::span<char> room = reader.Room();
+    const size_t size = input.copy(room.data(), std::min(step, room.size()));
+    input.remove_prefix(size);
+    reader.Add(size);
+    while (const auto line = reader.Next()) lines.emplace_back(*line);
+  }
+  EXPECT_EQ(reader.lines(), lines.size());
+  if (reader.overflowed()) lines.emplace_back("too long");
+  return lines;
+}
+
+void ExpectLines(const std::string& input, const Lines& lines, size_t longest = 100,
+                 bool verbatim = false) {
+  for (size_t step = 1; step <= input.size() + 1; ++step) {
+    EXPECT_EQ(Split(input, step, longest, verbatim), lines) << Escaped(input) << " by " << step;
+  }
+}
+
+TEST(LineReader, EndsLinesAtLfOrCrLfWhereverReadsEnd) {
+  ExpectLines("", {});
+  ExpectLines("\n", {""});
+  ExpectLines("a\r\n\r\n\nb", {"a", "", "", "b"});
+  ExpectLines("a\rb\r\r\nc\r", {"a\rb\r", "c\r"});
+  ExpectLines(" \0\xff\t \n"s, {" \0\xff\t "s});
+}
+
+TEST(LineReader, DropsOnlyALeadingByteOrderMark) {
+  const std::string mark(kByteOrderMark);
+  ExpectLines(mark, {});
+  ExpectLines(mark + "\n" + mark + "\n", {"", mark});
+  ExpectLines(mark + mark + "a", {mark + "a"});
+  ExpectLines("\xef\xbb", {"\xef\xbb"});
+  ExpectLines(mark + "a\r\n", {mark + "a\r"}, 100, /*verbatim=*/true);
+}
+
+TEST(LineReader, LimitsThePayloadAndNotItsLineEnd) {
+  ExpectLines(std::string(kByteOrderMark) + "abc\r\ndef", {"abc", "def"}, 3);
+  ExpectLines("abc\nabcd\nabc\n", {"abc", "too long"}, 3);
+  ExpectLines("abc\nabcd", {"abc", "too long"}, 3);
+}
+
+TEST(LineReader, GivesUpOnAnEndlessLine) {
+  LineReader reader(1 << 20, false);
+  size_t taken = 0;
+  while (!reader.overflowed() && taken < (8 << 20)) {
+    const std::span<char> room = reader.Room();
+    std::ranges::fill(room, 'x');
+    reader.Add(room.size());
+    taken += room.size();
+    EXPECT_FALSE(reader.Next());
+  }
+  EXPECT_TRUE(reader.overflowed());
+}
+
+TEST(Text, KnowsUtf8) {
+  for (const char* good :
+       {"", "a\x7f", "\xc2\x80", "\xe2\x82\xac", "\xed\x9f\xbf", "\xf4\x8f\xbf\xbf"}) {
+    EXPECT_TRUE(IsUtf8(good)) << Escaped(good);
+  }
+  for (const char* bad : {"\x80", "\xc0\xaf", "\xc2", "\xe0\x9f\xbf", "\xe2\x82 ", "\xed\xa0\x80",
+                          "\xf0\x8f\xbf\xbf", "\xf4\x90\x80\x80", "\xf8\x88\x80\x80", "\xff"}) {
+    EXPECT_FALSE(IsUtf8(bad)) << Escaped(bad);
+  }
+}
+
+TEST(Text, EscapesWhatATerminalWouldActOn) {
+  EXPECT_EQ(Escaped("\"é€😀\" \\\n\r\t\0\x1b\x7f\xff"s), R"("é€😀" \\\n\r\t\x00\x1b\x7f\xff)");
+  EXPECT_EQ(Escaped("\xc2\x9b \xe2\x80\xa8"), R"(\xc2\x9b \xe2\x80\xa8)");
+  EXPECT_EQ(OneLine("\\x1b\x1b\n"), R"(\x1b\x1b\n)");
+  EXPECT_EQ(JsonString("\"é\\\n\0\xc2\x9b\xff"s), R"("\"é\\\n\u0000\u009b\ufffd")");
+}
+
+TEST(Text, RoundsFiguresToThreeDigits) {
+  EXPECT_EQ(HumanBytes(1023), "1023 B");
+  EXPECT_EQ(HumanBytes(1536), "1.5 KiB");
+  EXPECT_EQ(HumanBytes(1 << 20), "1 MiB");
+  EXPECT_EQ(HumanCount(9999), "9999");
+  EXPECT_EQ(HumanCount(999'700), "1 M");
+  EXPECT_EQ(HumanCount(12'345'678), "12.3 M");
+}
+
+TEST(Histogram, NeverFlattersAndIsWithinOnePercent) {
+  for (uint64_t ns = 0; ns < (uint64_t{1} << 62); ns += 1 + (ns / 7)) {
+    Histogram histogram;
+    histogram.Record(ns);
+    histogram.Record(UINT64_MAX);
+    EXPECT_GE(histogram.QuantileNs(0.5), ns);
+    EXPECT_LE(histogram.QuantileNs(0.5), ns + (ns / 100));
+    EXPECT_EQ(histogram.QuantileNs(1), UINT64_MAX);
+  }
+}
+
+TEST(Histogram, FindsTheOneInTenThousandAfterAMerge) {
+  Histogram fast;
+  Histogram slow;
+  for (int i = 0; i < 9998; ++i) fast.Record(100);
+  slow.Record(200);
+  slow.Record(5000);
+  fast.Merge(slow);
+  EXPECT_EQ(fast.count(), 10'000);
+  EXPECT_EQ(fast.min_ns(), 100);
+  EXPECT_EQ(fast.QuantileNs(0.999), 100);
+  EXPECT_EQ(fast.QuantileNs(0.9999), 200);
+  EXPECT_EQ(fast.QuantileNs(1), 5000);
+  EXPECT_DOUBLE_EQ(fast.mean_ns(), 100.5);
+}
+
+TEST(NumberedPayload, MatchesOnlyItsOwnNumberSizeAndEnd) {
+  for (const size_t size : {1, 7, 8, 15, 16, 64}) {
+    std::string payload(NumberedPayload(size).Stamp(1000));
+    EXPECT_TRUE(NumberedPayload::Matches(payload, size, 1000));
+    EXPECT_FALSE(NumberedPayload::Matches(payload, size, 1001));
+    EXPECT_FALSE(NumberedPayload::Matches(payload + "x", size, 1000));
+    payload.back() ^= 1;
+    EXPECT_EQ(NumberedPayload::Matches(payload, size, 1000), size == 15);
+  }
+}
+
+constexpr char kBefore[] = R"({"uptime_seconds":10,"published":100,"clients":[
+    {"id":1,"name":"feed","published":100,"credit_stalls":1},{"id":2,"name":"quick"}]})";
+constexpr char kNow[] = R"({"uptime_seconds":12,"published":700,"clients":[
+    {"id":1,"name":"feed","published":700,"credit_stalls":2},
+    {"id":2,"name":"quick","delivered":600,"pending_bytes":4096},
+    {"id":3,"name":"\u001b[2Jstuck\n","slow_subscriptions":1,"pending_bytes":2048}]})";
+
+TEST(StatsTable, PutsTheSlowSubscriberFirstWithItsNameEscaped) {
+  const std::string table = *StatsTable(kNow);
+  EXPECT_THAT(table, ContainsRegex(R"(TRANSPORT.SLOW +\\x1b\[2Jstuck\\n .* 2 KiB.*quick.*feed)"));
+  EXPECT_THAT(table, HasSubstr("published 700,"));
+  EXPECT_THAT(table, Not(HasSubstr("\x1b")));
+}
+
+TEST(StatsTable, ShowsRatesAndWhoIsHeldUp) {
+  EXPECT_THAT(*StatsTable(kNow, kBefore), ContainsRegex("published 300/s.*waits +feed +0 +300/s"));
+  EXPECT_THAT(*StatsTable(kBefore, kNow), HasSubstr("published 100,")) << "after a restart";
+}
+
+TEST(StatsTable, FitsTheScreenAndKeepsTheSlowSubscriber) {
+  const std::string table = *StatsTable(kNow, kBefore, {.colour = true, .rows = 8, .columns = 20});
+  EXPECT_EQ(std::ranges::count(table, '\n'), 8);
+  EXPECT_THAT(table, HasSubstr("\x1b[1;31mSLOW   \\x1b[2Jstuck~\x1b[0m\nand 2 more\n"));
+}
+
+TEST(StatsTable, RefusesWhatIsNoObjectAndBearsOddMembers) {
+  EXPECT_FALSE(StatsTable("[").ok());
+  EXPECT_TRUE(StatsTable(R"({"clients":[1,{"name":2,"lost":"x"}],"queue_pairs":3})").ok());
+}
+
+}  // namespace
+}  // namespace xrcbus::cli

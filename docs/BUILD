@@ -1,0 +1,2 @@
+# Tests compile and run the manuals' samples.
+exports_files(glob(["*.md"]))

@@ -1,0 +1,23 @@
+load("//bazel:defs.bzl", "xrcbus_binary")
+
+package(default_visibility = ["//tests:__subpackages__"])
+
+[
+    xrcbus_binary(
+        name = name,
+        tags = ["manual"],
+        srcs = [
+            name + ".cc",
+            "or_exit.h",
+        ],
+        deps = [
+            "//bazel:sanitizer_defaults",
+            "//client",
+        ],
+    )
+    for name in [
+        "cluster_control",
+        "data_acquisition",
+        "market_data",
+    ]
+]

@@ -1,0 +1,65 @@
+load("//bazel:defs.bzl", "xrcbus_binary", "xrcbus_test")
+
+PROGRAMS = [
+    "//cli:xrcbus",
+    "//server:xrcbus-broker",
+]
+
+# tools/test also runs this one on Soft-RoCE, and on a card.
+xrcbus_test(
+    name = "transport_test",
+    tags = ["manual"],
+    srcs = ["transport_test.cc"],
+    data = PROGRAMS,
+    deps = [
+        "//client",
+        "//core:base",
+        "//tests/support",
+    ],
+)
+
+xrcbus_test(
+    name = "cli_test",
+    tags = ["manual"],
+    srcs = [
+        "cli_bench_test.cc",
+        "cli_test.cc",
+    ],
+    data = PROGRAMS,
+    deps = ["//tests/support"],
+)
+
+genrule(
+    name = "sdk_manual_source",
+    tags = ["manual"],
+    srcs = ["//docs:sdk.md"],
+    outs = ["sdk_manual.cc"],
+    cmd = "sed -n '/^```cpp$$/,/^```$$/{/^```/!p}' $< >$@",
+)
+
+# All the C++ of docs/sdk.md, as one program.
+xrcbus_binary(
+    name = "sdk_manual",
+    tags = ["manual"],
+    testonly = True,
+    srcs = ["sdk_manual.cc"],
+    deps = [
+        "//bazel:sanitizer_defaults",
+        "//client",
+    ],
+)
+
+xrcbus_test(
+    name = "examples_test",
+    tags = ["manual"],
+    srcs = ["examples_test.cc"],
+    data = PROGRAMS + [
+        ":sdk_manual",
+        "//docs:cli.md",
+        "//examples:cluster_control",
+        "//examples:data_acquisition",
+        "//examples:market_data",
+        "//tools:demo",
+    ],
+    deps = ["//tests/support"],
+)
