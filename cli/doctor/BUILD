@@ -1,0 +1,35 @@
+load("//bazel:defs.bzl", "xrcbus_library", "xrcbus_test")
+
+xrcbus_library(
+    name = "doctor",
+    srcs = [
+        "devices.cc",
+        "doctor.cc",
+        "host.cc",
+        "server.cc",
+    ],
+    hdrs = [
+        "checks.h",
+        "doctor.h",
+        "report.h",
+    ],
+    copts = ["-O1"],
+    visibility = ["//cli:__pkg__"],
+    tags = ["manual"],
+    deps = [
+        "//client",
+        "//core:base",
+        "//verbs",
+        "//xrc:domain",
+    ],
+)
+
+xrcbus_test(
+    name = "checks_test",
+    srcs = ["checks_test.cc"],
+    tags = ["manual"],
+    deps = [
+        ":doctor",
+        "//tests/support",
+    ],
+)

@@ -1,0 +1,165 @@
+// The checks of the way to a broker.
+
+#include <algorithm>
+#include <array>
+#include <chrono>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/strings/str_format.h"
+#include "absl/time/time.h"
+#include "cli/doctor/checks.h"
+#include "core/clock.h"
+#include "core/os.h"
+#include "core/subject.h"
+#include "core/text.h"
+#include "verbs/address.h"
+#include "verbs/cm.h"
+#include "verbs/device.h"
+#include "verbs/status.h"
+#include "xrcbus/client.h"
+
+namespace xrcbus::cli {
+namespace {
+
+using core::Cat;
+using verbs::Address;
+
+constexpr int kResolveTimeoutMs = 3000;
+constexpr core::Duration kAnswerTimeout = std::chrono::seconds(30);
+
+absl::StatusOr<std::vector<Address>> LookUp(const std::string& text, uint16_t default_port) {
+  XRCBUS_ASSIGN_OR_RETURN(const verbs::HostPort where, verbs::ParseHostPort(text, default_port));
+  return Address::Resolve(where);
+}
+
+absl::Status Await(verbs::CmChannel& channel, rdma_cm_event_type wanted) {
+  const core::Time deadline = core::Now() + kAnswerTimeout;
+  do {
+    if (const std::optional<verbs::CmEvent> event = channel.NextEvent()) {
+      return event->type == wanted ? absl::OkStatus() : absl::UnavailableError(event->ToString());
+    }
+    std::array readable = {core::Readable(channel.fd())};
+    core::WaitFor(readable, deadline);
+  } while (core::Now() < deadline);
+  return absl::DeadlineExceededError("the connection manager did not answer");
+}
+
+// Says which device and source address lead to `destination`.
+absl::StatusOr<std::string> FindRoute(const Address* source, const Address& destination) {
+  XRCBUS_ASSIGN_OR_RETURN(auto channel, verbs::CmChannel::Create(verbs::ApiFor(destination)));
+  XRCBUS_ASSIGN_OR_RETURN(auto id, channel->CreateId());
+  XRCBUS_RETURN_IF_ERROR(id->ResolveAddress(source, destination, kResolveTimeoutMs));
+  XRCBUS_RETURN_IF_ERROR(Await(*channel, RDMA_CM_EVENT_ADDR_RESOLVED));
+  XRCBUS_RETURN_IF_ERROR(id->ResolveRoute(kResolveTimeoutMs));
+  XRCBUS_RETURN_IF_ERROR(Await(*channel, RDMA_CM_EVENT_ROUTE_RESOLVED));
+  const std::string local = id->local_address().ToString();
+  return Cat("from ", local.substr(0, local.rfind(':')), " to ", destination.ToString(),
+             " through ", id->context()->device->name, " port ", int{id->get()->port_num});
+}
+
+bool CheckRoute(const std::string& server, const std::string& bind, Report& report) {
+  const auto destinations = LookUp(server, verbs::kDefaultPort);
+  const auto sources = bind.empty() ? std::vector<Address>() : LookUp(bind, 0);
+  if (!destinations.ok() || !sources.ok()) {
+    report.Fail(server, Cat(destinations.ok() ? sources.status() : destinations.status()),
+                "check the spelling of --server and --bind, and what getent hosts NAME gives");
+    return false;
+  }
+  std::string why = "--bind is of another address family";
+  for (const Address& destination : *destinations) {
+    const auto source = std::ranges::find(*sources, destination.family(), &Address::family);
+    if (!bind.empty() && source == sources->end()) continue;
+    const auto route = FindRoute(bind.empty() ? nullptr : &*source, destination);
+    if (route.ok()) {
+      report.Ok(server, Cat("route ", *route));
+      return true;
+    }
+    why = Cat(route.status());
+  }
+  // The errors of verbs/ send people here.
+  report.Fail(
+      server, Cat("no RDMA route: ", why.substr(0, why.find("; see xrcbus doctor"))),
+      "use the address of the broker's RDMA interface, which ip route get ADDRESS must "
+      "reach through one of this host's (rdma link lists them); --bind picks among several");
+  return false;
+}
+
+const char* FixForConnecting(const absl::Status& error, const ClientOptions& options) {
+  if (absl::IsUnauthenticated(error)) {
+    return "pass --token-file with the token of one of the broker's [[users]]";
+  }
+  if (absl::IsPermissionDenied(error)) return "join the broker's --local-group, and log in again";
+  if (options.transports != Transports::kXrcOrRc) {
+    return "try without --transports; then check that xrcbus-broker runs there";
+  }
+  return "check that xrcbus-broker runs there with that address in --listen, that its --transports "
+         "and --local-group admit this client, and what its log says";
+}
+
+std::string Microseconds(core::Duration time) {
+  return absl::StrFormat("%.1f us", std::chrono::duration<double, std::micro>(time).count());
+}
+
+// The median of a few messages to itself.
+absl::StatusOr<core::Duration> RoundTrip(Client& client, const std::string& subject,
+                                         const size_t& received) {
+  std::array<core::Duration, 5> times;
+  for (size_t sent = 0; sent < times.size(); ++sent) {
+    const core::Time start = core::Now();
+    XRCBUS_RETURN_IF_ERROR(client.Publish(subject, "", {.timeout = kDefaultTimeout}));
+    while (received <= sent) {
+      XRCBUS_RETURN_IF_ERROR(client.status());
+      if (core::Now() - start > kAnswerTimeout) return absl::DeadlineExceededError("no answer");
+      client.Poll(absl::Milliseconds(100));
+    }
+    times[sent] = core::Now() - start;
+  }
+  std::ranges::sort(times);
+  return times[times.size() / 2];
+}
+
+void CheckRoundTrip(const std::string& server, Client& client, Report& report) {
+  const std::string subject = Cat(core::kInboxPrefix, "doctor.", core::RandomNumber());
+  size_t received = 0;
+  absl::StatusOr<Subscription> subscription =
+      client.Subscribe(subject, [&received](const Message&) { ++received; });
+  const absl::StatusOr<core::Duration> time =
+      subscription.ok() ? RoundTrip(client, subject, received) : subscription.status();
+  if (subscription.ok()) subscription->Unsubscribe();
+
+  if (time.ok()) {
+    report.Ok(server, Cat("round trip in ", Microseconds(*time)));
+  } else if (absl::IsPermissionDenied(time.status())) {
+    report.Note(server, "no round trip: this user may not publish and subscribe to _INBOX.>");
+  } else {
+    report.Fail(server, Cat("no round trip: ", time.status()),
+                "see the broker's log, and check that both ends and the switches agree on the MTU");
+  }
+}
+
+}  // namespace
+
+void CheckServer(const std::string& server, const ClientOptions& options, Report& report) {
+  if (!CheckRoute(server, options.bind, report)) return;
+  ClientOptions once = options;
+  once.reconnect_timeout = absl::ZeroDuration();
+  absl::StatusOr<Client> client = Client::Connect(server, once);
+  if (!client.ok()) {
+    return report.Fail(server, Cat(client.status()), FixForConnecting(client.status(), options));
+  }
+  const ConnectionInfo info = client->info();
+  if (info.transport == Transport::kXrc) {
+    report.Ok(server, Cat("connected over xrc, which both ends have; shards: ", info.shards));
+  } else if (options.transports == Transports::kRcOnly) {
+    report.Ok(server, "connected over rc, as --transports asks");
+  } else {
+    report.Warn(
+        server, Cat("connected over rc: ", info.fallback_reason),
+        "none is needed; for XRC, both devices must have it and both --transports allow it");
+  }
+  CheckRoundTrip(server, *client, report);
+}
+
+}  // namespace xrcbus::cli

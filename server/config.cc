@@ -1,0 +1,82 @@
+#include "server/config.h"
+
+#include <algorithm>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "core/text.h"
+#include "server/config_file.h"
+#include "server/files.h"
+#include "server/http_server.h"
+#include "verbs/address.h"
+
+namespace xrcbus::server {
+namespace {
+
+using core::Cat;
+
+std::string Flag(const Assignment& assignment) { return Cat("--", assignment.setting->name); }
+
+std::string Origin(const Assignment& assignment) {
+  return assignment.place.empty() ? Flag(assignment)
+                                  : Cat(assignment.place, ": ", assignment.setting->name);
+}
+
+// The checks open with the flag at fault, and may name a second that it conflicts with. Whichever
+// of them the file set, the error gets that line.
+absl::Status Locate(const absl::Status& error, std::vector<Assignment> assignments) {
+  const std::string message(error.message());
+  std::ranges::reverse(assignments);  // The last one took effect.
+  for (const Assignment& assignment : assignments) {
+    const std::string flag = Flag(assignment);
+    if (message.starts_with(flag + " ") || message.starts_with(flag + ":")) {
+      return absl::InvalidArgumentError(Origin(assignment) + message.substr(flag.size()));
+    }
+  }
+  for (const Assignment& assignment : assignments) {
+    if (message.find(Flag(assignment) + " ") == std::string::npos) continue;
+    if (assignment.place.empty()) break;
+    return absl::InvalidArgumentError(Cat(assignment.place, ": ", message));
+  }
+  return error;
+}
+
+absl::Status CheckHttp(const std::string& address) {
+  if (address.empty()) return absl::OkStatus();
+  const absl::Status parsed = verbs::ParseHostPort(address, kDefaultHttpPort).status();
+  if (parsed.ok()) return parsed;
+  return absl::InvalidArgumentError(Cat("--http-listen is not ADDRESS:PORT: ", parsed));
+}
+
+}  // namespace
+
+absl::StatusOr<Config> LoadConfig(const CommandLine& command_line) {
+  Config config;
+  std::vector<Assignment> assignments;
+  if (command_line.config_path) {
+    absl::StatusOr<ConfigFile> file = ReadConfigFile(*command_line.config_path);
+    if (!file.ok()) return file.status();
+    assignments = std::move(file->assignments);
+    config.broker.users = std::move(file->users);
+    for (const std::string& path : file->token_files) {
+      if (!IsWorldReadable(path)) continue;
+      config.warnings.push_back(
+          Cat(core::Printable(path), " holds a token and any user may read it; use chmod o-r"));
+    }
+  }
+  assignments.insert(assignments.end(), command_line.assignments.begin(),
+                     command_line.assignments.end());
+
+  for (const Assignment& assignment : assignments) {
+    const absl::Status set = assignment.setting->binding.set(assignment.values, config);
+    if (!set.ok()) return absl::InvalidArgumentError(Cat(Origin(assignment), ": ", set));
+  }
+  absl::Status checked = broker::CheckOptions(config.broker);
+  checked.Update(nats::CheckOptions(config.nats));
+  checked.Update(CheckHttp(config.http_listen));
+  if (!checked.ok()) return Locate(checked, std::move(assignments));
+  return config;
+}
+
+}  // namespace xrcbus::server

@@ -1,0 +1,31 @@
+// The TOML file of --config: settings by name, then [[users]].
+
+#ifndef XRCBUS_SERVER_CONFIG_FILE_H_
+#define XRCBUS_SERVER_CONFIG_FILE_H_
+
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "broker/access.h"
+#include "server/settings.h"
+
+namespace xrcbus::server {
+
+struct ConfigFile {
+  // Known keys with values of the right shape, not yet parsed. Paths start at the file's directory.
+  std::vector<Assignment> assignments;
+  std::vector<broker::User> users;  // Checked.
+  // The files that the users' tokens came from.
+  std::vector<std::string> token_files;
+};
+
+// An error in the content opens with FILE:LINE, and never quotes a token.
+absl::StatusOr<ConfigFile> ReadConfigFile(const std::string& path);
+
+// Every setting as a line of such a file, and the users as comments, without their tokens.
+std::string FormatConfig(const Config& config);
+
+}  // namespace xrcbus::server
+
+#endif  // XRCBUS_SERVER_CONFIG_FILE_H_

@@ -1,0 +1,126 @@
+#include "server/http_server.h"
+
+#include <poll.h>
+#include <pthread.h>
+#include <sys/socket.h>
+
+#include <array>
+#include <cerrno>
+#include <chrono>
+#include <cstring>
+#include <utility>
+#include <vector>
+
+#include "core/text.h"
+#include "verbs/address.h"
+
+namespace xrcbus::server {
+namespace {
+
+constexpr size_t kMostConnections = 64;
+constexpr size_t kLongestRequest = 16384;
+constexpr core::Duration kConnectionTime = std::chrono::seconds(30);
+constexpr int kTickMs = 1000;
+
+absl::Status CannotListen(const std::string& address, std::string_view why) {
+  return absl::UnavailableError(
+      core::Cat("cannot serve HTTP at ", address, ": ", why, "; change --http-listen"));
+}
+
+bool WouldBlock() { return errno == EAGAIN || errno == EINTR; }
+
+bool IsWhole(std::string_view request) {
+  return request.find("\r\n\r\n") != std::string_view::npos ||
+         request.find("\n\n") != std::string_view::npos || request.size() >= kLongestRequest;
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<HttpServer>> HttpServer::Start(const std::string& address,
+                                                              Responder responder) {
+  const absl::StatusOr<verbs::HostPort> where = verbs::ParseHostPort(address, kDefaultHttpPort);
+  if (!where.ok()) return where.status();
+  const absl::StatusOr<std::vector<verbs::Address>> resolved = verbs::Address::Resolve(*where);
+  if (!resolved.ok()) return CannotListen(address, core::Cat(resolved.status()));
+
+  const verbs::Address& wanted = resolved->front();
+  core::Descriptor listener(socket(wanted.family(), SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+  const int fd = listener.get();
+  const int on = 1;
+  sockaddr_storage storage = {};
+  auto* bound = reinterpret_cast<sockaddr*>(&storage);
+  socklen_t size = sizeof storage;
+  if (fd < 0 || setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on) != 0 ||
+      bind(fd, wanted.get(), wanted.size()) != 0 || listen(fd, SOMAXCONN) != 0 ||
+      getsockname(fd, bound, &size) != 0) {
+    return CannotListen(address, std::strerror(errno));
+  }
+  return std::unique_ptr<HttpServer>(
+      new HttpServer(std::move(listener), verbs::Address(bound).ToString(), std::move(responder)));
+}
+
+HttpServer::HttpServer(core::Descriptor listener, std::string address, Responder responder)
+    : listener_(std::move(listener)),
+      address_(std::move(address)),
+      responder_(std::move(responder)),
+      thread_([this] { Run(); }) {}
+
+HttpServer::~HttpServer() {
+  shutdown(listener_.get(), SHUT_RDWR);  // The thread sees POLLHUP.
+  thread_.join();
+}
+
+void HttpServer::Run() {
+  pthread_setname_np(pthread_self(), "xrcbus-http");
+  bool accepting = true;
+  for (;;) {
+    std::vector<pollfd> watched = {{listener_.get(), accepting ? short{POLLIN} : short{0}}};
+    for (const Connection& connection : connections_) {
+      watched.push_back(
+          {connection.socket.get(), connection.sending() ? short{POLLOUT} : short{POLLIN}});
+    }
+    poll(watched.data(), watched.size(), accepting && connections_.empty() ? -1 : kTickMs);
+    if ((watched.front().revents & POLLHUP) != 0) return;
+
+    auto connection = connections_.begin();
+    for (size_t i = 1; i < watched.size(); ++i) {
+      const bool alive = watched[i].revents == 0 || Advance(*connection);
+      connection = alive && core::Now() < connection->deadline ? std::next(connection)
+                                                               : connections_.erase(connection);
+    }
+    // With no descriptor to spare the listener stays readable, so leave it alone for a turn.
+    accepting = watched.front().revents == 0 || Accept();
+  }
+}
+
+bool HttpServer::Accept() {
+  core::Descriptor socket(accept4(listener_.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
+  if (socket.get() < 0) return WouldBlock();
+  if (connections_.size() == kMostConnections) connections_.pop_front();
+  connections_.push_back({std::move(socket), core::Now() + kConnectionTime});
+  return true;
+}
+
+bool HttpServer::Advance(Connection& connection) const {
+  const int fd = connection.socket.get();
+  if (connection.sending()) {
+    const std::string_view rest = std::string_view(connection.response).substr(connection.sent);
+    const ssize_t sent = send(fd, rest.data(), rest.size(), MSG_NOSIGNAL);
+    if (sent < 0) return WouldBlock();
+    connection.sent += sent;
+    // Closing with input unread would reset the connection and lose the response, so the peer
+    // closes first.
+    if (!connection.sending()) shutdown(fd, SHUT_WR);
+    return true;
+  }
+  std::array<char, 4096> block;
+  const ssize_t received = recv(fd, block.data(), block.size(), 0);
+  if (received <= 0) return received < 0 && WouldBlock();
+  if (!connection.response.empty()) return true;
+  connection.request.append(block.data(), received);
+  if (!IsWhole(connection.request)) return true;
+  connection.response = responder_(connection.request);
+  return connection.sending();
+}
+
+}  // namespace xrcbus::server

@@ -1,0 +1,66 @@
+// A TCP listener for one-shot HTTP requests without bodies, on one thread of its own.
+//
+// cpp-httplib parses and formats the messages but gets no socket: its own server uses select(), and
+// so fails every request once the process has 1,024 descriptors, which a busy broker does. Here a
+// request's size and time are bounded too, and a peer that stalls holds up no other.
+
+#ifndef XRCBUS_SERVER_HTTP_SERVER_H_
+#define XRCBUS_SERVER_HTTP_SERVER_H_
+
+#include <cstdint>
+#include <functional>
+#include <list>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <thread>
+
+#include "absl/status/statusor.h"
+#include "core/clock.h"
+#include "core/os.h"
+
+namespace xrcbus::server {
+
+inline constexpr uint16_t kDefaultHttpPort = 7412;
+
+class HttpServer {
+ public:
+  // From the bytes of a request's head, which may be cut short, to those of the whole response.
+  using Responder = std::function<std::string(std::string_view request)>;
+
+  // Returns once it listens.
+  static absl::StatusOr<std::unique_ptr<HttpServer>> Start(const std::string& address,
+                                                           Responder responder);
+  ~HttpServer();
+
+  // ADDRESS:PORT, with the port that it really has.
+  const std::string& address() const { return address_; }
+
+ private:
+  struct Connection {
+    core::Descriptor socket;
+    core::Time deadline;
+    std::string request;
+    std::string response;  // Empty until the request is whole.
+    size_t sent = 0;
+
+    bool sending() const { return sent < response.size(); }
+  };
+
+  HttpServer(core::Descriptor listener, std::string address, Responder responder);
+
+  void Run();
+  bool Accept();
+  // False when the connection is finished.
+  bool Advance(Connection& connection) const;
+
+  core::Descriptor listener_;
+  std::string address_;
+  Responder responder_;
+  std::list<Connection> connections_;  // Oldest first.
+  std::thread thread_;
+};
+
+}  // namespace xrcbus::server
+
+#endif  // XRCBUS_SERVER_HTTP_SERVER_H_

@@ -1,0 +1,131 @@
+#include "server/metrics.h"
+
+#include <prometheus/metric_family.h>
+#include <prometheus/text_serializer.h>
+
+#include <cstdint>
+#include <map>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "core/text.h"
+#include "core/version.h"
+
+namespace xrcbus::server {
+namespace {
+
+using broker::ClientStats;
+using broker::Stats;
+using broker::Traffic;
+using Labels = std::vector<prometheus::ClientMetric::Label>;
+using Counts = std::map<std::string, uint64_t>;
+
+template <typename Owner>
+struct Metric {
+  std::string_view name;  // One that ends in _total is a counter.
+  uint64_t Owner::* value;
+  std::string_view help;
+};
+
+constexpr Metric<Traffic> kTrafficMetrics[] = {
+    {"published_messages_total", &Traffic::published, "Messages accepted from publishers."},
+    {"published_bytes_total", &Traffic::published_bytes, "Payload bytes accepted."},
+    {"delivered_messages_total", &Traffic::delivered, "Messages handed to subscriptions."},
+    {"lost_messages_total", &Traffic::lost, "Messages that subscriptions were told they missed."},
+    {"gaps_total", &Traffic::gaps, "Gaps reported to subscriptions."},
+    {"credit_stalls_total", &Traffic::credit_stalls, "Times that a publisher had to wait."},
+    {"pending_bytes", &Traffic::pending_bytes, "Bytes delivered and not yet handled."},
+    {"slow_subscriptions", &Traffic::slow_subscriptions, "Subscriptions at their pending limit."},
+};
+
+constexpr Metric<Stats> kBrokerMetrics[] = {
+    {"shards", &Stats::shards, "Routing threads."},
+    {"resumable_sessions", &Stats::resumable_sessions, "Sessions whose client is away."},
+    {"handshakes", &Stats::handshakes, "Connections that have not finished their handshake."},
+    {"refused_connections_total", &Stats::refused_connections, "Connections refused."},
+    {"protocol_errors_total", &Stats::protocol_errors, "Connections ended for bad input."},
+    {"registered_bytes", &Stats::registered_bytes, "Memory registered with RDMA devices."},
+    {"channel_repairs_total", &Stats::channel_repairs, "Repairs of XRC host channels."},
+    {"redelivered_messages_total", &Stats::redelivered, "Messages given to a second member."},
+    {"retained_bytes", &Stats::retained_bytes, "Memory that holds messages for replay."},
+    {"backlog_bytes", &Stats::backlog_bytes, "Memory that holds messages for subscribers."},
+    {"subjects", &Stats::subjects, "Subjects in the cache of last values and matches."},
+    {"subject_evictions_total", &Stats::subject_evictions, "Subjects evicted from that cache."},
+    {"conflation_evictions_total", &Stats::conflation_evictions, "Conflated values evicted."},
+};
+
+class Exposition {
+ public:
+  Exposition& Family(std::string_view name, std::string_view help) {
+    families_.push_back({core::Cat("xrcbus_", name), std::string(help),
+                         name.ends_with("_total") ? prometheus::MetricType::Counter
+                                                  : prometheus::MetricType::Gauge});
+    return *this;
+  }
+
+  // Adds to the latest family.
+  void Sample(auto value, Labels labels = {}) {
+    prometheus::ClientMetric& sample = families_.back().metric.emplace_back();
+    sample.label = std::move(labels);
+    sample.counter.value = sample.gauge.value = static_cast<double>(value);
+  }
+
+  // A series that is there from the start, at zero, shows its first increase.
+  void Samples(const std::string& label, Counts counts, const std::vector<std::string>& always) {
+    for (const std::string& key : always) counts.try_emplace(key, 0);
+    for (const auto& [key, count] : counts) Sample(count, {{label, key}});
+  }
+
+  std::string Text() const { return prometheus::TextSerializer().Serialize(families_); }
+
+ private:
+  std::vector<prometheus::MetricFamily> families_;
+};
+
+// The serializer escapes quotes and backslashes, but would pass on bytes that are not UTF-8.
+Labels ClientLabels(const ClientStats& client) {
+  return {{"id", core::Cat(client.id)},
+          {"name", core::Printable(client.name)},
+          {"user", core::Printable(client.user)},
+          {"transport", client.transport}};
+}
+
+}  // namespace
+
+std::string ToMetrics(const Stats& stats) {
+  Exposition out;
+  out.Family("build_info", "The broker's version.").Sample(1, {{"version", core::kVersion}});
+  out.Family("uptime_seconds", "Time since the broker started.").Sample(stats.uptime_seconds);
+  for (const auto& metric : kTrafficMetrics) {
+    out.Family(metric.name, metric.help).Sample(stats.traffic.*metric.value);
+  }
+  for (const auto& metric : kBrokerMetrics) {
+    out.Family(metric.name, metric.help).Sample(stats.*metric.value);
+  }
+
+  Counts clients;
+  for (const ClientStats& client : stats.clients) ++clients[client.transport];
+  out.Family("clients", "Connected clients.").Samples("transport", clients, {"xrc", "rc"});
+  out.Family("queue_pairs", "Live queue pairs.")
+      .Samples("type",
+               {{"rc", stats.rc_queue_pairs},
+                {"xrc_send", stats.xrc_send_queue_pairs},
+                {"xrc_recv", stats.xrc_recv_queue_pairs}},
+               {});
+  out.Family("fallbacks_total", "Connections that carry data over RC.")
+      .Samples("reason", stats.fallbacks,
+               {"older_peer", "broker", "client", "upgrade_failed", "repair_failed"});
+  out.Family("gateway_events_total", "What the NATS listener and the uplink have counted.")
+      .Samples("event", stats.gateway_counters, {});
+
+  for (const auto& metric : kTrafficMetrics) {
+    out.Family(core::Cat("client_", metric.name), metric.help);
+    for (const ClientStats& client : stats.clients) {
+      out.Sample(client.traffic.*metric.value, ClientLabels(client));
+    }
+  }
+  return out.Text();
+}
+
+}  // namespace xrcbus::server

@@ -1,0 +1,250 @@
+#include "server/settings.h"
+
+#include <grp.h>
+
+#include <algorithm>
+#include <array>
+#include <limits>
+#include <utility>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_split.h"
+#include "core/text.h"
+#include "server/files.h"
+#include "server/units.h"
+
+namespace xrcbus::server {
+namespace {
+
+using core::Cat;
+using core::Quote;
+using Shape = Binding::Shape;
+
+// A member of Config, or of the options inside it.
+template <typename T>
+class Field {
+ public:
+  // NOLINTBEGIN(google-explicit-constructor): the table names members directly.
+  Field(T Config::* member) : own_(member) {}
+  Field(T broker::Options::* member) : broker_(member) {}
+  Field(T nats::Options::* member) : nats_(member) {}
+  // NOLINTEND(google-explicit-constructor)
+
+  auto& In(auto& config) const {
+    if (broker_ != nullptr) return config.broker.*broker_;
+    return nats_ != nullptr ? config.nats.*nats_ : config.*own_;
+  }
+
+ private:
+  T Config::* own_ = nullptr;
+  T broker::Options::* broker_ = nullptr;
+  T nats::Options::* nats_ = nullptr;
+};
+
+template <typename T>
+Binding Scalar(Shape shape, std::string_view placeholder, Field<T> field,
+               absl::StatusOr<T> (*parse)(std::string_view), std::string (*format)(T)) {
+  return {shape, placeholder,
+          [=](const Values& values, Config& config) {
+            const absl::StatusOr<T> value = parse(values.front());
+            if (value.ok()) field.In(config) = *value;
+            return value.status();
+          },
+          [=](const Config& config) { return Values{format(field.In(config))}; }};
+}
+
+Binding Count(Field<size_t> field) {
+  return Scalar<size_t>(Shape::kNumber, "N", field, ParseCount, [](size_t n) { return Cat(n); });
+}
+
+Binding Size(Field<size_t> field) {
+  return Scalar(Shape::kText, "SIZE", field, ParseSize, FormatSize);
+}
+
+Binding Time(Field<core::Duration> field) {
+  return Scalar(Shape::kText, "TIME", field, ParseTime, FormatTime);
+}
+
+Binding Text(std::string_view placeholder, Field<std::string> field) {
+  return {Shape::kText, placeholder,
+          [=](const Values& values, Config& config) {
+            field.In(config) = values.front();
+            return absl::OkStatus();
+          },
+          [=](const Config& config) { return Values{field.In(config)}; }};
+}
+
+Values SplitAtCommas(const Values& values) {
+  Values items;
+  for (const std::string& value : values) {
+    for (const absl::string_view item : absl::StrSplit(value, ',', absl::SkipWhitespace())) {
+      items.emplace_back(absl::StripAsciiWhitespace(item));
+    }
+  }
+  return items;
+}
+
+Binding List(std::string_view placeholder, Field<Values> field) {
+  return {Shape::kList, placeholder,
+          [=](const Values& values, Config& config) {
+            field.In(config) = SplitAtCommas(values);
+            return absl::OkStatus();
+          },
+          [=](const Config& config) { return field.In(config); }};
+}
+
+Binding SecretFile(Field<std::string> path, Field<std::string> secret) {
+  return {Shape::kPath, "PATH",
+          [=](const Values& values, Config& config) {
+            path.In(config) = values.front();
+            const absl::StatusOr<std::string> read =
+                values.front().empty() ? std::string() : ReadSecret(values.front());
+            if (read.ok()) secret.In(config) = *read;
+            return read.status();
+          },
+          [=](const Config& config) { return Values{path.In(config)}; }};
+}
+
+absl::Status SetTransports(const Values& values, Config& config) {
+  config.broker.allow_xrc = config.broker.allow_rc = false;
+  for (const std::string& item : SplitAtCommas(values)) {
+    const std::string name = absl::AsciiStrToLower(item);
+    if (name != "xrc" && name != "rc") {
+      return absl::InvalidArgumentError(Cat(Quote(item), " is neither xrc nor rc"));
+    }
+    (name == "xrc" ? config.broker.allow_xrc : config.broker.allow_rc) = true;
+  }
+  return absl::OkStatus();
+}
+
+Values GetTransports(const Config& config) {
+  Values names;
+  if (config.broker.allow_xrc) names.emplace_back("xrc");
+  if (config.broker.allow_rc) names.emplace_back("rc");
+  return names;
+}
+
+absl::Status SetLocalGroup(const Values& values, Config& config) {
+  const std::string& name = config.local_group = values.front();
+  config.broker.local_group.reset();
+  if (name.empty()) return absl::OkStatus();
+  // Only the main thread looks up groups.
+  if (const group* entry = getgrnam(name.c_str())) {
+    config.broker.local_group = entry->gr_gid;
+  } else if (auto id = ParseCount(name); id.ok() && *id < std::numeric_limits<gid_t>::max()) {
+    config.broker.local_group = static_cast<gid_t>(*id);
+  } else {
+    return absl::NotFoundError(Cat("this host has no group ", Quote(name), "; see getent group"));
+  }
+  return absl::OkStatus();
+}
+
+Values GetLocalGroup(const Config& config) { return {config.local_group}; }
+
+// In the order of broker::LogLevel.
+constexpr std::array<std::string_view, 4> kLevelNames = {"debug", "info", "warning", "error"};
+
+absl::StatusOr<broker::LogLevel> ParseLevel(std::string_view text) {
+  const std::string name = absl::AsciiStrToLower(std::string(text));
+  const auto* found = std::ranges::find(kLevelNames, name == "warn" ? "warning" : name);
+  if (found == kLevelNames.end()) {
+    return absl::InvalidArgumentError(Cat(Quote(text), " is not debug, info, warning or error"));
+  }
+  return static_cast<broker::LogLevel>(found - kLevelNames.begin());
+}
+
+std::string FormatLevel(broker::LogLevel level) {
+  return std::string(kLevelNames.at(static_cast<size_t>(level)));
+}
+
+std::vector<Setting> MakeSettings() {
+  using Broker = broker::Options;
+  using Nats = nats::Options;
+  std::vector<Setting> settings;
+  std::string_view group;
+  const auto add = [&](std::string_view name, Binding binding, std::string_view help) {
+    settings.push_back({name, group, help, std::move(binding)});
+  };
+
+  group = "Listening";
+  add("listen", List("ADDR:PORT", &Broker::listen),
+      "Where RDMA clients connect; may be repeated. Loopback is the software device, 0.0.0.0 or "
+      "[::] is that and every card, and port 0 takes a free one");
+  add("transports", {Shape::kList, "LIST", SetTransports, GetTransports},
+      "What may carry data. With xrc alone, a client that would fall back is refused");
+  add("local-group", {Shape::kText, "GROUP", SetLocalGroup, GetLocalGroup},
+      "Unix group whose members may connect over loopback, besides the broker's own user");
+  add("http-listen", Text("ADDR:PORT", &Config::http_listen),
+      "Where to serve /metrics, /healthz and /stats");
+
+  group = "Threads";
+  add("shards", Count(&Broker::shards), "Routing threads, up to 256. Order holds within a shard");
+  add("shard-tokens", Count(&Broker::shard_tokens),
+      "How many leading tokens of a subject choose its shard; 0 is all");
+  add("spin", Time(&Broker::spin), "How long an idle shard polls before it sleeps, or forever");
+
+  group = "Memory";
+  add("max-payload", Size(&Broker::max_payload), "The largest message, up to 1GiB");
+  add("retain", Size(&Broker::retain_bytes), "Messages kept for replay");
+  add("subject-cache", Size(&Broker::subject_cache_bytes), "Last values and cached matches");
+  add("conflation", Size(&Broker::conflation_bytes), "Latest values held for slow subscribers");
+  add("backlog", Size(&Broker::backlog_bytes), "Messages that wait for subscribers");
+  add("reassembly", Size(&Broker::reassembly_bytes), "Large messages that are still arriving");
+  add("frame-size", Size(&Broker::frame_size), "One RDMA send, from 4KiB to 16KiB");
+  add("receive-buffers", Count(&Broker::receive_buffers),
+      "Registered frames in each receive queue of a shard; 0 chooses by shard count");
+  add("send-buffers", Count(&Broker::send_buffers),
+      "Registered frames in each shard's send pool; 0 chooses by shard count");
+
+  group = "Limits";
+  add("max-clients", Count(&Broker::max_clients), "Connected clients");
+  add("max-handshakes", Count(&Broker::max_handshakes), "Connections that have not said hello");
+  add("max-subscriptions", Count(&Broker::max_subscriptions), "Subscriptions of one client");
+  add("max-control", Size(&Broker::max_control_bytes), "One control message from a client");
+
+  group = "Timeouts";
+  add("handshake-timeout", Time(&Broker::handshake_timeout), "For a new connection's handshake");
+  add("heartbeat-interval", Time(&Broker::heartbeat_interval), "Between heartbeats");
+  add("heartbeat-timeout", Time(&Broker::heartbeat_timeout), "Silence that means a peer is gone");
+  add("resume-window", Time(&Broker::resume_window),
+      "How long a lost client's session waits for it to come back");
+  add("drain-timeout", Time(&Broker::drain_timeout),
+      "How long SIGTERM waits for subscribers to receive what was published");
+
+  group = "NATS";
+  add("nats-listen", Text("ADDR:PORT", &Nats::listen), "Where NATS clients connect, over TCP");
+  add("nats-max-pending", Size(&Nats::max_pending_bytes),
+      "What may wait for one TCP connection before it is cut off");
+  add("nats-ping-interval", Time(&Nats::ping_interval), "Between PINGs to a NATS peer");
+  add("nats-max-pings-out", Count(&Nats::max_pings_out), "Unanswered PINGs that end a connection");
+  add("uplink", List("URL", &Nats::uplinks),
+      "Join a NATS cluster as a leaf node, at nats-leaf://HOST:PORT; repeat for its other servers");
+  add("uplink-user", Text("NAME", &Nats::uplink_user), "The leaf node's user");
+  add("uplink-password-file", SecretFile(&Config::uplink_password_file, &Nats::uplink_password),
+      "File that holds that user's password");
+  add("uplink-token-file", SecretFile(&Config::uplink_token_file, &Nats::uplink_token),
+      "File that holds the leaf node's token");
+  add("uplink-retry", Time(&Nats::uplink_retry), "The longest wait between attempts to join");
+
+  group = "Logging";
+  add("log-level",
+      Scalar<broker::LogLevel>(Shape::kText, "LEVEL", &Config::log_level, ParseLevel, FormatLevel),
+      "debug, info, warning or error");
+  add("log-limit", Count(&Config::log_limit),
+      "Lines of one kind in 10 seconds, beyond which they are counted; 0 is no limit");
+  return settings;
+}
+
+}  // namespace
+
+const std::vector<Setting>& Settings() {
+  static const auto* const kSettings = new std::vector<Setting>(MakeSettings());
+  return *kSettings;
+}
+
+const Setting* FindSetting(std::string_view name) {
+  const auto found = std::ranges::find(Settings(), name, &Setting::name);
+  return found == Settings().end() ? nullptr : &*found;
+}
+
+}  // namespace xrcbus::server
