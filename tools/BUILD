@@ -1,6 +1,9 @@
 package(default_visibility = ["//visibility:public"])
 
-exports_files(["lib/pytest"])
+exports_files([
+    "demo",
+    "lib/pytest",
+])
 
 # The sanitizer lanes, for select().
 [

@@ -42,7 +42,7 @@ build_programs() {
   bazel build "${labels[@]}" && built=$(bazel info bazel-bin)
 }
 
-host_lane() { bazel_tests -- "${targets[@]}"; }
+host_lane() { bazel_tests ${XRCBUS_DISK_CACHE:+"--disk_cache=$XRCBUS_DISK_CACHE"} -- "${targets[@]}"; }
 
 tsan_lane() { bazel_tests --config=tsan -- "${targets[@]}"; }
 
