@@ -264,6 +264,8 @@ absl::Status Parser::WrongUsage(const CLI::ParseError& error) const {
     problem = word.starts_with('-')
                   ? "unknown flag " + word.substr(0, word.find('='))
                   : (lacks_command ? "unknown command \"" : "unexpected argument \"") + word + "\"";
+  } else if (dynamic_cast<const CLI::ArgumentMismatch*>(&error) != nullptr) {
+    problem = problem.substr(0, problem.find(':')) + " takes one value";
   } else if (lacks_command && dynamic_cast<const CLI::RequiredError*>(&error) != nullptr) {
     problem = "name one of " + absl::StrJoin(named->get_subcommands({}), ", ",
                                              [](std::string* out, const CLI::App* command) {

@@ -10,14 +10,6 @@
 #include "cli/text.h"
 
 namespace xrcbus::cli {
-namespace {
-
-void SayEvent(const Event& event) {
-  // The command reports the client's end itself, as its failure.
-  if (event.kind != Event::Kind::kClosed) Say("xrcbus: " + event.detail);
-}
-
-}  // namespace
 
 absl::StatusOr<std::string> ReadToken(const std::string& path) {
   constexpr size_t kLongest = 4096;
@@ -38,7 +30,13 @@ absl::StatusOr<std::string> ReadToken(const std::string& path) {
 
 absl::StatusOr<Client> Connect(const Connection& connection) {
   ClientOptions options = connection.options;
-  options.on_event = SayEvent;
+  options.on_event = [reconnected = false](const Event& event) mutable {
+    reconnected = reconnected || event.kind == Event::Kind::kReconnected;
+    // The command itself says the first connection's transport, and the client's end.
+    if (event.kind == Event::Kind::kFallback ? reconnected : event.kind != Event::Kind::kClosed) {
+      Say("xrcbus: " + event.detail);
+    }
+  };
   return Client::Connect(connection.servers.empty() ? kDefaultServer : connection.servers,
                          std::move(options));
 }
@@ -61,6 +59,10 @@ void SayIfFallback(const Connection& connection, const Client& client) {
 
 absl::Status PublishPatiently(Client& client, std::string_view subject, std::string_view payload,
                               PublishOptions options) {
+  // A deadline costs a look at the clock, but it saves a large payload from being copied.
+  constexpr size_t kSmall = 4096;
+  if (payload.size() <= kSmall && client.TryPublish(subject, payload, options).ok())
+    return absl::OkStatus();
   options.timeout = kInterruptCheck;
   while (true) {
     absl::Status status = client.Publish(subject, payload, options);

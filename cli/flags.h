@@ -90,13 +90,20 @@ CLI::Option* AddSeconds(CLI::App& app, const std::string& name, const std::strin
       });
 }
 
+inline bool ParseBytes(std::string text, size_t& bytes) {
+  try {
+    return CLI::AsSizeValue(/*kb_is_1000=*/true)(text).empty() && absl::SimpleAtoi(text, &bytes);
+  } catch (const CLI::ValidationError&) {
+    return false;
+  }
+}
+
 inline CLI::Option* AddBytes(CLI::App& app, const std::string& name, const std::string& help,
                              std::function<void(size_t)> store) {
   return AddFlag(app, name, "BYTES", help, "a size up to 1GiB, such as 64, 4KiB or 1MB",
-                 [store = std::move(store)](std::string value) {
+                 [store = std::move(store)](const std::string& value) {
                    size_t bytes = 0;
-                   const bool valid = CLI::AsSizeValue(/*kb_is_1000=*/true)(value).empty() &&
-                                      absl::SimpleAtoi(value, &bytes) && bytes <= size_t{1} << 30;
+                   const bool valid = ParseBytes(value, bytes) && bytes <= size_t{1} << 30;
                    if (valid) store(bytes);
                    return valid;
                  });

@@ -67,14 +67,13 @@ class Publisher {
   // Waits for input, and meanwhile says the client's events. Zero is the end of the input.
   absl::StatusOr<size_t> Read(std::span<char> room) {
     while (!Interrupted()) {
-      pollfd input = {input_, POLLIN, 0};
-      if (poll(&input, 1, absl::ToInt64Milliseconds(kInterruptCheck)) > 0) {
-        const ssize_t size = read(input_, room.data(), room.size());
-        if (size >= 0) return size;
-        if (errno != EINTR && errno != EAGAIN) return SystemError("cannot read " + input_name_);
-      }
       client_.Poll(absl::ZeroDuration());
       if (absl::Status status = client_.status(); !status.ok()) return status;
+      pollfd input = {input_, POLLIN, 0};
+      if (poll(&input, 1, absl::ToInt64Milliseconds(kInterruptCheck)) <= 0) continue;
+      const ssize_t size = read(input_, room.data(), room.size());
+      if (size >= 0) return size;
+      if (errno != EINTR && errno != EAGAIN) return SystemError("cannot read " + input_name_);
     }
     return absl::CancelledError("interrupted");
   }

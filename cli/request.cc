@@ -13,7 +13,11 @@ int Run(const RequestCommand& command, const Connection& connection) {
   SayIfFallback(connection, *client);
   const absl::StatusOr<Reply> reply =
       client->Request(command.subject, command.payload, command.timeout, command.headers);
-  if (!reply.ok()) return Fail(reply.status());
+  if (absl::IsDeadlineExceeded(reply.status())) {
+    return Fail("no answer on " + command.subject + " within " +
+                absl::FormatDuration(command.timeout) + "; see --timeout");
+  }
+  if (!reply.ok()) return Fail(Within("request on " + command.subject, reply.status()));
   Output output;
   PrintReply(command.subject, *reply, command.format, output.buffer());
   return output.Finish();

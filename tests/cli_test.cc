@@ -75,6 +75,7 @@ TEST(Usage, EachMistakeGetsOneLineAndStatusTwo) {
       {{"request", "a.>", "b"}, "wildcard"},
       {{"reply", "a"}, "PAYLOAD is required"},
       {{"sub", "a.>.b"}, "a\\.>\\.b"},
+      {{"sub", "a", "--count"}, "--count takes one value"},
       {{"sub", "a", "--count", "-1"}, "--count takes a whole number"},
       {{"sub", "a", "--count", "1.5"}, "--count takes a whole number"},
       {{"sub", "a", "--timeout", "soon"}, "--timeout takes a time"},

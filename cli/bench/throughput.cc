@@ -8,7 +8,6 @@
 
 #include <algorithm>
 #include <atomic>
-#include <cerrno>
 #include <csignal>
 #include <functional>
 #include <memory>
@@ -24,6 +23,8 @@
 
 namespace xrcbus::cli {
 namespace {
+
+constexpr absl::Duration kWatchInterval = absl::Milliseconds(20);
 
 class SharedText {
  public:
@@ -58,10 +59,13 @@ class ThroughputRun {
   ThroughputRun& operator=(const ThroughputRun&) = delete;
 
   ~ThroughputRun() {
+    // A child that is stopped, or held up by someone else's subscriber, cannot leave gracefully.
+    constexpr int64_t kGraceNs = 10'000'000'000;
     for (const Child& child : children_) kill(child.pid, SIGTERM);
-    for (const Child& child : children_) {
-      while (waitpid(child.pid, nullptr, 0) < 0 && errno == EINTR) {
-      }
+    for (const int64_t began_ns = NowNs(); !children_.empty(); Reap().IgnoreError()) {
+      absl::SleepFor(kWatchInterval);
+      if (NowNs() - began_ns < kGraceNs) continue;
+      for (const Child& child : children_) kill(child.pid, SIGKILL);
     }
   }
 
@@ -75,7 +79,7 @@ class ThroughputRun {
     }
     Progress progress(plan_);
     while (!children_.empty()) {
-      absl::SleepFor(absl::Milliseconds(20));
+      absl::SleepFor(kWatchInterval);
       absl::Status status = progress.Update(LeastReceived(), NowNs());
       if (status.ok()) status = Reap();
       if (!status.ok()) return status;
@@ -152,13 +156,10 @@ class ThroughputRun {
 
   absl::Status Send(Client& client, NumberedPayload& payload, uint64_t begin, uint64_t end) const {
     const std::string_view subject = plan_.subject;
-    const PublishOptions options = {.timeout = kInterruptCheck};
     for (uint64_t number = begin; number < end; ++number) {
-      const std::string_view bytes = payload.Stamp(number);
-      if (!client.Publish(subject, bytes, options).ok()) [[unlikely]] {
-        if (absl::Status status = PublishPatiently(client, subject, bytes); !status.ok())
-          return status;
-      }
+      absl::Status status = client.Publish(subject, payload.Stamp(number));
+      if (!status.ok()) [[unlikely]]
+        return status;
       if (number % 64 == 0 && Interrupted()) return absl::CancelledError("interrupted");
     }
     return absl::OkStatus();
