@@ -81,6 +81,7 @@ xrcbus_binary(
         ":common",
         "//bazel:sanitizer_defaults",
         "//cli/bench",
+        "//cli/doctor",
     ],
 )
 

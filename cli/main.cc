@@ -4,6 +4,7 @@
 
 #include "cli/arguments.h"
 #include "cli/console.h"
+#include "cli/doctor/doctor.h"
 
 namespace xrcbus::cli {
 
@@ -11,8 +12,8 @@ static int Run(const PrintCommand& command, const Connection& /*connection*/) {
   return Print(command.text);
 }
 
-static int Run(const DoctorCommand& /*command*/, const Connection& /*connection*/) {
-  return Fail("doctor is not part of this build");
+static int Run(const DoctorCommand& /*command*/, const Connection& connection) {
+  return RunDoctor(connection.servers, connection.options);
 }
 
 static int Main(int argc, char** argv) {
