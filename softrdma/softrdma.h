@@ -112,6 +112,7 @@ void CmDestroyEp(rdma_cm_id* id);
 int CmGetRequest(rdma_cm_id* listener, rdma_cm_id** id);
 
 // A process deals only with processes of its own user, until it admits a Unix group's members.
+// Anyone else who connects to it gets RDMA_CM_EVENT_CONNECT_ERROR with the status -EACCES.
 void AdmitLocalGroup(gid_t group);
 
 }  // namespace softrdma

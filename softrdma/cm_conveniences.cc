@@ -1,0 +1,215 @@
+// What librdmacm builds in user space from the other calls.
+
+#include <netdb.h>
+
+#include <cstring>
+#include <utility>
+
+#include "softrdma/cm_id.h"
+#include "softrdma/qp_attributes.h"
+#include "softrdma/softrdma.h"
+
+namespace softrdma {
+namespace {
+
+constexpr int kResolveTimeoutMs = 2000;
+
+struct AddressInfo : rdma_addrinfo {
+  sockaddr_storage source{};
+  sockaddr_storage destination{};
+};
+
+ibv_pd* DefaultPd(ibv_context* context) {
+  Node& node = Node::Get();
+  const std::lock_guard lock(node.control);
+  if (node.cm_pd == nullptr) node.cm_pd = new Pd{{.context = context}};
+  return node.cm_pd;
+}
+
+// Gives the id a CQ and channel of its own if the caller brought no CQ.
+bool SupplyCq(rdma_cm_id* id, uint32_t entries, ibv_cq*& wanted, ibv_cq*& cq,
+              ibv_comp_channel*& channel) {
+  if (wanted != nullptr || entries == 0) return true;
+  if (channel == nullptr) channel = CreateCompChannel(id->verbs);
+  if (channel == nullptr) return false;
+  if (cq == nullptr) cq = CreateCq(id->verbs, static_cast<int>(entries), id, channel, 0);
+  wanted = cq;
+  return cq != nullptr;
+}
+
+void DestroyOwnCqs(rdma_cm_id* id) {
+  const int saved = errno;
+  for (ibv_cq** const cq : {&id->send_cq, &id->recv_cq}) {
+    if (*cq != nullptr) DestroyCq(std::exchange(*cq, nullptr));
+  }
+  for (ibv_comp_channel** const channel : {&id->send_cq_channel, &id->recv_cq_channel}) {
+    if (*channel != nullptr) DestroyCompChannel(std::exchange(*channel, nullptr));
+  }
+  errno = saved;
+}
+
+int SetUpEndpoint(rdma_cm_id* id, const rdma_addrinfo& info, ibv_pd* pd, ibv_qp_init_attr* attr) {
+  if (attr != nullptr) attr->qp_type = static_cast<ibv_qp_type>(info.ai_qp_type);
+  if ((info.ai_flags & RAI_PASSIVE) != 0) {
+    id->pd = pd;
+    if (attr != nullptr) CmId::Of(id).request_qp = *attr;
+    return CmBindAddr(id, info.ai_src_addr);
+  }
+  if (CmResolveAddr(id, info.ai_src_addr, info.ai_dst_addr, kResolveTimeoutMs) != 0 ||
+      CmResolveRoute(id, kResolveTimeoutMs) != 0) {
+    return -1;
+  }
+  return attr == nullptr ? 0 : CmCreateQp(id, pd, attr);
+}
+
+}  // namespace
+
+ibv_context** CmGetDevices(int* count) {
+  Node* const node = Node::Start();
+  if (node == nullptr) return nullptr;
+  const std::lock_guard lock(node->control);
+  if (node->cm_context == nullptr) node->cm_context = NewContext(*node);
+  if (node->cm_context == nullptr) return nullptr;
+  if (count != nullptr) *count = 1;
+  return new ibv_context*[2]{node->cm_context, nullptr};
+}
+
+void CmFreeDevices(ibv_context** list) { delete[] list; }
+
+int CmGetAddrInfo(const char* node, const char* service, const rdma_addrinfo* hints,
+                  rdma_addrinfo** result) {
+  if (node == nullptr && service == nullptr && hints == nullptr) return Result(EINVAL);
+  const rdma_addrinfo wanted = hints != nullptr ? *hints : rdma_addrinfo{};
+  auto info = std::make_unique<AddressInfo>();
+  info->ai_flags = wanted.ai_flags;
+  info->ai_qp_type = wanted.ai_qp_type != 0 ? wanted.ai_qp_type : IBV_QPT_RC;
+  info->ai_port_space = wanted.ai_port_space != 0 ? wanted.ai_port_space : RDMA_PS_TCP;
+  const auto set = [&](bool source, const sockaddr* address) {
+    const std::optional<Address> parsed = Address::From(address);
+    if (!parsed) return;
+    sockaddr_storage& storage = source ? info->source : info->destination;
+    parsed->CopyTo(storage);
+    info->ai_family = parsed->family();
+    (source ? info->ai_src_addr : info->ai_dst_addr) = reinterpret_cast<sockaddr*>(&storage);
+    (source ? info->ai_src_len : info->ai_dst_len) =
+        parsed->family() == AF_INET ? sizeof(sockaddr_in) : sizeof(sockaddr_in6);
+  };
+  if (wanted.ai_src_len != 0) set(true, wanted.ai_src_addr);
+  if (wanted.ai_dst_len != 0) set(false, wanted.ai_dst_addr);
+  if (node != nullptr || service != nullptr) {
+    const bool passive = (wanted.ai_flags & RAI_PASSIVE) != 0;
+    const bool numeric = (wanted.ai_flags & RAI_NUMERICHOST) != 0;
+    const addrinfo query{.ai_flags = (passive ? AI_PASSIVE : 0) | (numeric ? AI_NUMERICHOST : 0),
+                         .ai_family = wanted.ai_family,
+                         .ai_socktype = SOCK_STREAM};
+    addrinfo* found = nullptr;
+    if (const int error = getaddrinfo(node, service, &query, &found)) return error;
+    set(passive, found->ai_addr);
+    freeaddrinfo(found);
+  }
+  *result = info.release();
+  return 0;
+}
+
+void CmFreeAddrInfo(rdma_addrinfo* info) { delete static_cast<AddressInfo*>(info); }
+
+int CmCreateQp(rdma_cm_id* id, ibv_pd* pd, ibv_qp_init_attr* attr) {
+  ibv_qp_init_attr_ex extended = Extend(*attr, pd != nullptr ? pd : id->pd);
+  const int result = CmCreateQpEx(id, &extended);
+  attr->send_cq = extended.send_cq;
+  attr->recv_cq = extended.recv_cq;
+  attr->cap = extended.cap;
+  return result;
+}
+
+int CmCreateQpEx(rdma_cm_id* id, ibv_qp_init_attr_ex* attr) {
+  if (id->qp != nullptr || id->verbs == nullptr) return Result(EINVAL);
+  if (attr->qp_type != IBV_QPT_RC) return Result(EOPNOTSUPP);
+  if ((attr->comp_mask & IBV_QP_INIT_ATTR_PD) == 0 || attr->pd == nullptr) {
+    attr->comp_mask |= IBV_QP_INIT_ATTR_PD;
+    attr->pd = id->pd != nullptr ? id->pd : DefaultPd(id->verbs);
+  }
+  if (attr->pd->context != id->verbs) return Result(EINVAL);
+  if (attr->srq == nullptr) attr->srq = id->srq;
+  ibv_qp* qp = nullptr;
+  if (SupplyCq(id, attr->cap.max_send_wr, attr->send_cq, id->send_cq, id->send_cq_channel) &&
+      SupplyCq(id, attr->cap.max_recv_wr, attr->recv_cq, id->recv_cq, id->recv_cq_channel)) {
+    qp = CreateQpEx(id->verbs, attr);
+  }
+  if (qp == nullptr) {
+    DestroyOwnCqs(id);
+    return -1;
+  }
+  std::unique_lock lock(Node::Get().control);
+  id->qp = qp;
+  id->pd = attr->pd;
+  const int error = CmId::Of(id).MoveQp(IBV_QPS_INIT);
+  lock.unlock();
+  if (error != 0) CmDestroyQp(id);
+  return Result(error);
+}
+
+void CmDestroyQp(rdma_cm_id* id) {
+  std::unique_lock lock(Node::Get().control);
+  ibv_qp* const qp = std::exchange(id->qp, nullptr);
+  lock.unlock();
+  if (qp != nullptr) DestroyQp(qp);
+  DestroyOwnCqs(id);
+}
+
+int CmCreateSrq(rdma_cm_id* id, ibv_pd* pd, ibv_srq_init_attr* attr) {
+  if (id->srq != nullptr || id->verbs == nullptr) return Result(EINVAL);
+  if (pd == nullptr) pd = id->pd != nullptr ? id->pd : DefaultPd(id->verbs);
+  id->srq = CreateSrq(pd, attr);
+  if (id->srq == nullptr) return -1;
+  id->pd = pd;
+  return 0;
+}
+
+void CmDestroySrq(rdma_cm_id* id) {
+  if (id->srq != nullptr) DestroySrq(std::exchange(id->srq, nullptr));
+}
+
+int CmCreateEp(rdma_cm_id** id, rdma_addrinfo* info, ibv_pd* pd, ibv_qp_init_attr* attr) {
+  if (info->ai_qp_type != IBV_QPT_RC) return Result(EOPNOTSUPP);
+  rdma_cm_id* made = nullptr;
+  if (CmCreateId(nullptr, &made, nullptr, static_cast<rdma_port_space>(info->ai_port_space)) != 0) {
+    return -1;
+  }
+  if (SetUpEndpoint(made, *info, pd, attr) != 0) {
+    const int error = errno;
+    CmDestroyEp(made);
+    return Result(error);
+  }
+  *id = made;
+  return 0;
+}
+
+void CmDestroyEp(rdma_cm_id* id) {
+  CmDestroyQp(id);
+  CmDestroySrq(id);
+  CmDestroyId(id);
+}
+
+int CmGetRequest(rdma_cm_id* listener, rdma_cm_id** id) {
+  if (!CmId::Of(listener).synchronous) return Result(EINVAL);
+  rdma_cm_event* event = nullptr;
+  if (CmGetEvent(listener->channel, &event) != 0) return -1;
+  if (event->event != RDMA_CM_EVENT_CONNECT_REQUEST) {
+    CmAckEvent(event);
+    return Result(EINVAL);
+  }
+  rdma_cm_id* const request = event->id;
+  request->event = event;
+  std::optional<ibv_qp_init_attr> attr = CmId::Of(listener).request_qp;
+  if (CmMigrateId(request, nullptr) != 0 ||
+      (attr && CmCreateQp(request, listener->pd, &*attr) != 0)) {
+    const int error = errno;
+    CmDestroyEp(request);
+    return Result(error);
+  }
+  *id = request;
+  return 0;
+}
+
+}  // namespace softrdma

@@ -1,0 +1,68 @@
+// A handle to a queue pair. The state is in the shared record, where senders read it and may set it
+// to ERR; an XRC target's record may be in another node's arena. Needs the control mutex, except to
+// post.
+
+#ifndef SOFTRDMA_QP_H_
+#define SOFTRDMA_QP_H_
+
+#include <infiniband/verbs.h>
+
+#include <cstdint>
+#include <memory>
+
+#include "softrdma/node.h"
+#include "softrdma/receive_queue.h"
+#include "softrdma/send_queue.h"
+
+namespace softrdma {
+
+class Qp : public ibv_qp {
+ public:
+  static Qp& Of(ibv_qp* base) { return *static_cast<Qp*>(base); }
+
+  // Both take checked attributes, and return null with errno set.
+  static Qp* Create(Node& node, ibv_context* owner, const ibv_qp_init_attr_ex& attr);
+  static Qp* Open(Node& node, ibv_context* owner, const ibv_qp_open_attr& attr,
+                  const std::shared_ptr<Arena>& arena);
+
+  Qp(Node& node, const ibv_qp& base, std::shared_ptr<Arena> arena);
+
+  // Gives up all but the handle's own memory, which unacknowledged events may still name.
+  void Close();
+
+  int Modify(const ibv_qp_attr& attr, int mask);
+  void Query(ibv_qp_attr& attr, ibv_qp_init_attr& init_attr);
+
+  int PostSend(ibv_send_wr* request, ibv_send_wr** bad);
+  int PostReceive(ibv_recv_wr* request, ibv_recv_wr** bad);
+
+  // Raises the events, and does the flushing, that a change to the shared state calls for.
+  void CatchUp();
+
+  // Goes to ERR with IBV_EVENT_QP_FATAL, if it is connected.
+  void Fail();
+
+  void ForgetPeer(const Arena* peer);
+
+ private:
+  int MakeQueues();
+  void CountUses(int change);
+  void DropWork();
+  void Raise(ibv_event_type event);
+
+  Node& node_;
+  std::shared_ptr<Arena> arena_;
+  QpRecord& record_;
+  Xrcd* xrcd_ = nullptr;
+  ibv_qp_attr attr_{};
+  bool signal_all_ = false;
+  uint32_t events_seen_;
+  bool flushed_ = false;
+  std::unique_ptr<SendQueue> sender_;
+  std::unique_ptr<ReceiveQueue> own_queue_;
+  ReceiveQueue* queue_ = nullptr;  // RC: its own, or its SRQ's.
+};
+
+}  // namespace softrdma
+
+#endif  // SOFTRDMA_QP_H_

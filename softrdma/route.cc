@@ -1,0 +1,264 @@
+#include "softrdma/route.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "softrdma/injection.h"
+
+// A slot's writers are ordered by its owner, in another process, where ThreadSanitizer cannot see.
+// These are null unless it is linked in.
+extern "C" [[gnu::weak]] void AnnotateIgnoreWritesBegin(const char* file, int line);
+extern "C" [[gnu::weak]] void AnnotateIgnoreWritesEnd(const char* file, int line);
+
+namespace softrdma {
+namespace {
+
+void Gather(const Message& message, std::byte* to) {
+  if (AnnotateIgnoreWritesBegin != nullptr) AnnotateIgnoreWritesBegin(__FILE__, __LINE__);
+  for (const ibv_sge& part : message.parts) {
+    if (part.length != 0) std::memcpy(to, reinterpret_cast<const void*>(part.addr), part.length);
+    to += part.length;
+  }
+  if (AnnotateIgnoreWritesEnd != nullptr) AnnotateIgnoreWritesEnd(__FILE__, __LINE__);
+}
+
+bool IsReceiving(uint64_t status) {
+  return StateOf(status) == IBV_QPS_RTR || StateOf(status) == IBV_QPS_RTS;
+}
+
+bool PortIsUp(const Arena& arena) { return arena.tables().port_down.load(kRelaxed) == 0; }
+
+}  // namespace
+
+void RingHolders(Fabric& fabric, const Arena& arena, uint32_t index) {
+  if (arena.tables().qps[index].type.load() != IBV_QPT_XRC_RECV) {
+    return fabric.Ring(arena.id(), kNodeBell);
+  }
+  for (const std::atomic<NodeId>& holder : arena.tables().holders[index]) {
+    if (const NodeId node = holder.load()) fabric.Ring(node, kNodeBell);
+  }
+}
+
+void BreakQp(Fabric& fabric, const Arena& arena, uint32_t index, uint64_t status,
+             ibv_event_type event) {
+  QpRecord& record = arena.tables().qps[index];
+  if (!record.status.compare_exchange_strong(status, Pack(High(status), IBV_QPS_ERR))) return;
+  if (event != kNoEvent) {
+    record.event.store(event);
+    ++record.event_count;
+  }
+  RingHolders(fabric, arena, index);
+}
+
+void Route::Open(const ibv_qp_attr& attr) {
+  peer_ = attr.dest_qp_num;
+  psn_ = attr.sq_psn;
+  mtu_bits_ = 7 + attr.path_mtu;
+  const ibv_gid gid = PortGid();
+  routable_ = attr.ah_attr.is_global != 0
+                  ? std::memcmp(&attr.ah_attr.grh.dgid, &gid, sizeof(gid)) == 0
+                  : attr.ah_attr.dlid == kLid;
+}
+
+void Route::Close() {
+  responder_.reset();
+  holder_.reset();
+  srq_owners_.clear();
+}
+
+void Route::ForgetPeer(const Arena* peer) {
+  const auto is_stale = [&](const std::shared_ptr<Arena>& arena) {
+    return arena.get() == peer || !arena->alive();
+  };
+  if (holder_ != nullptr && is_stale(holder_)) holder_.reset();
+  std::erase_if(srq_owners_, [&](const auto& entry) { return is_stale(entry.second); });
+}
+
+bool Route::Reach() {
+  if (responder_ == nullptr) [[unlikely]] {
+    if (!routable_) return false;
+    responder_ = xrc_ ? node_.fabric.FindTarget(peer_) : node_.fabric.FindNode(NodeOf(peer_));
+    if (responder_ == nullptr) return false;
+  }
+  if (node_.port_down()) return false;
+  return xrc_ ? TargetIsHeld() : responder_->alive();
+}
+
+bool Route::TargetIsHeld() {
+  const Holders& holders = responder_->tables().holders[IndexOf(peer_)];
+  if (holder_ != nullptr && holders[holder_place_].load(kRelaxed) == holder_->id() &&
+      holder_->alive()) [[likely]] {
+    return true;
+  }
+  for (holder_place_ = 0; holder_place_ < kMaxHolders; ++holder_place_) {
+    const NodeId holder = holders[holder_place_].load();
+    if (holder == 0 || !node_.fabric.IsAlive(holder)) continue;
+    holder_ = node_.fabric.FindNode(NumberOfNode(holder));
+    if (holder_ != nullptr && holder_->id() == holder) return true;
+  }
+  holder_.reset();
+  return node_.fabric.AnyAlive(holders);
+}
+
+// An SRQ number has no generation: when its node dies, it is the next owner's.
+Arena* Route::SrqOwner(uint32_t node_number) {
+  const auto found = srq_owners_.find(node_number);
+  if (found != srq_owners_.end() && found->second->alive()) [[likely]] {
+    return found->second.get();
+  }
+  Wake();
+  ForgetPeer(nullptr);
+  std::shared_ptr<Arena> owner = node_.fabric.FindNode(node_number);
+  if (owner == nullptr) return nullptr;
+  return (srq_owners_[node_number] = std::move(owner)).get();
+}
+
+Answer Route::Locate(const Message& message, const QpRecord& responder, Destination& to) {
+  to.arena = xrc_ ? SrqOwner(NodeOf(message.srq_number)) : responder_.get();
+  if (to.arena == nullptr) return errno == ENOENT ? Answer::kInvalidRequest : Answer::kSilence;
+  if (!PortIsUp(*to.arena)) return Answer::kSilence;
+  to.queue = xrc_ ? IndexOf(message.srq_number) : responder.queue.load(kRelaxed);
+  if (to.queue >= kTableSize) return Answer::kGarbage;
+  const QueueRecord& queue = to.arena->tables().queues[to.queue];
+  to.serial = queue.serial.load(kAcquire);
+  if (to.serial == 0) return xrc_ ? Answer::kInvalidRequest : Answer::kSilence;
+  if (xrc_ && queue.domain.Load() != responder.domain.Load()) return Answer::kInvalidRequest;
+  to.cq = (xrc_ ? queue.cq : responder.cq).load(kRelaxed);
+  return to.cq < kMaxCqs ? Answer::kAck : Answer::kGarbage;
+}
+
+Answer Route::Claim(const Destination& to, Slot*& slot) {
+  QueueRecord& queue = to.arena->tables().queues[to.queue];
+  const uint32_t mask = queue.ring_mask.load(kRelaxed);
+  if (mask >= 2 * kMaxWorkRequests) return Answer::kGarbage;
+  const auto* const ring =
+      to.arena->At<std::atomic<uint64_t>>(queue.ring.load(kRelaxed), (mask + 1) * sizeof(uint64_t));
+  if (ring == nullptr) return Answer::kGarbage;
+
+  const uint64_t hint = queue.hint.load(kRelaxed);
+  uint32_t position = High(hint) == to.serial ? Low(hint) : High(ring[0].load(kRelaxed)) - mask;
+  for (uint32_t steps = 4 * (mask + 1); steps > 0; --steps) {
+    const uint64_t entry = ring[position & mask].load(kAcquire);
+    const auto lead = static_cast<int32_t>(High(entry) - position);
+    if (lead < 0) break;
+    if (lead > 0) {  // The ring has lapped this position.
+      position = High(entry) - mask;
+      continue;
+    }
+    uint64_t posted = Slot::Posted(to.serial, position++);
+    if (Low(entry) == 0) continue;
+    slot = to.arena->At<Slot>(Low(entry));
+    if (slot == nullptr) return Answer::kGarbage;
+    if (!slot->state.compare_exchange_strong(posted, Slot::ClaimedBy(node_.arena().id()))) continue;
+
+    queue.hint.store(Pack(to.serial, position), kRelaxed);
+    if (uint32_t limit = queue.limit.load(kRelaxed); limit != 0) [[unlikely]] {
+      const uint32_t last = position + limit - 1;
+      if (High(ring[last & mask].load()) != last && queue.limit.compare_exchange_strong(limit, 0)) {
+        queue.limit_reached.store(1);
+        node_.fabric.Ring(to.arena->id(), kNodeBell);
+      }
+    }
+    const size_t size = sizeof(Slot) + slot->capacity.load(kRelaxed);
+    if (to.arena->At<Slot>(Low(entry), size) != nullptr) return Answer::kAck;
+    slot->state.store(Slot::kAbandoned);
+    return Answer::kGarbage;
+  }
+  return Answer::kNotReady;
+}
+
+Answer Route::Fill(const Destination& to, const Message& message, uint64_t status) {
+  Slot* slot = nullptr;
+  if (const Answer answer = Claim(to, slot); answer != Answer::kAck) return answer;
+  InterceptData("copy");
+  Answer answer = Answer::kAck;
+  if (slot->status.load(kRelaxed) != IBV_WC_SUCCESS) {
+    answer = Answer::kRemoteError;
+  } else if (message.length > slot->capacity.load(kRelaxed)) {
+    slot->status.store(IBV_WC_LOC_LEN_ERR, kRelaxed);
+    answer = Answer::kInvalidRequest;
+  } else {
+    Gather(message, slot->bytes());
+  }
+  slot->length.store(answer == Answer::kAck ? message.length : 0, kRelaxed);
+  slot->qp_number.store(peer_, kRelaxed);
+  slot->qp_epoch.store(High(status), kRelaxed);
+  slot->immediate.store(message.immediate, kRelaxed);
+  slot->wc_flags.store(message.has_immediate ? IBV_WC_WITH_IMM : 0, kRelaxed);
+
+  // This process may have been stopped for long enough that the responder has moved on.
+  const uint64_t now = responder_->tables().qps[IndexOf(peer_)].status.load(kRelaxed);
+  if (High(now) != High(status) || !IsReceiving(now)) answer = Answer::kSilence;
+  slot->state.store(answer == Answer::kSilence ? Slot::kAbandoned : Slot::kDone);
+  Announce(to, message.solicited || answer != Answer::kAck);
+  return answer;
+}
+
+void Route::Announce(const Destination& to, bool solicited) {
+  CqRecord& cq = to.arena->tables().cqs[to.cq];
+  if (to.arena->tables().queues[to.queue].watcher.load() != to.cq) {
+    cq.ready[to.queue / 64] |= uint64_t{1} << to.queue % 64;
+    cq.summary[to.queue / 64 / 64] |= uint64_t{1} << to.queue / 64 % 64;
+  }
+  if (wake_cq_ != &cq) Wake();
+  wake_arena_ = to.arena;
+  wake_cq_ = &cq;
+  wake_solicited_ |= solicited;
+}
+
+void Route::Wake() {
+  if (wake_cq_ != nullptr && wake_cq_->armed.load() != 0) {
+    node_.fabric.Notify(*wake_arena_, *wake_cq_, wake_solicited_);
+  }
+  wake_cq_ = nullptr;
+  wake_solicited_ = false;
+}
+
+Answer Route::Deliver(const Message& message) {
+  if (!Reach()) return Answer::kSilence;
+  QpRecord& responder = responder_->tables().qps[IndexOf(peer_)];
+  const uint64_t status = responder.status.load(kAcquire);
+  uint64_t expected = responder.expected.load(kRelaxed);
+  if (!IsReceiving(status) || responder.peer.load(kRelaxed) != qp_number_ ||
+      responder.type.load(kRelaxed) != (xrc_ ? IBV_QPT_XRC_RECV : IBV_QPT_RC)) {
+    return Answer::kSilence;
+  }
+  const uint32_t packets = message.length == 0 ? 1 : ((message.length - 1) >> mtu_bits_) + 1;
+  const uint32_t next_psn = (psn_ + packets) & kMask24;
+  if (const uint32_t ahead = (Low(expected) - psn_) & kMask24; ahead != 0) [[unlikely]] {
+    if (ahead > kMask24 / 2) return Answer::kSilence;
+    psn_ = next_psn;  // Taken for a duplicate: acknowledged, and not delivered.
+    return Answer::kAck;
+  }
+
+  Destination to{};
+  Answer answer = Locate(message, responder, to);
+  const bool located = answer == Answer::kAck;
+  if (located) answer = Fill(to, message, status);
+  if (answer == Answer::kAck) [[likely]] {
+    responder.expected.compare_exchange_strong(expected, Pack(High(expected), next_psn));
+    psn_ = next_psn;
+  } else if (answer == Answer::kNotReady) {
+    rnr_timer_ = responder.min_rnr_timer.load(kRelaxed);
+    not_ready_node_ = to.arena->id();
+  } else if (answer != Answer::kSilence) {
+    const ibv_event_type event = answer == Answer::kGarbage ? IBV_EVENT_QP_FATAL
+                                 : !located                 ? IBV_EVENT_QP_ACCESS_ERR
+                                                            : kNoEvent;
+    // From RTR the responder may have gone to RTS meanwhile.
+    const uint64_t now = responder.status.load();
+    if (High(now) == High(status) && IsReceiving(now)) {
+      BreakQp(node_.fabric, *responder_, IndexOf(peer_), now, event);
+    }
+  }
+  return answer;
+}
+
+// The InfiniBand encoding: 10, 20, 30, 40, 60, 80, 120 us and so on, with 0 the longest of all.
+Clock::duration Route::rnr_wait() const {
+  const uint32_t code = rnr_timer_ % 32 == 0 ? 32 : rnr_timer_ % 32;
+  if (code == 1) return std::chrono::microseconds(10);
+  return std::chrono::microseconds((code % 2 == 0 ? 10 : 15) << code / 2);
+}
+
+}  // namespace softrdma

@@ -1,0 +1,116 @@
+#include "softrdma/srq.h"
+
+#include <algorithm>
+
+#include "softrdma/injection.h"
+#include "softrdma/softrdma.h"
+
+namespace softrdma {
+
+void Srq::CatchUp() {
+  queue->Reclaim();
+  if (queue->record().limit_reached.exchange(0) == 0) return;
+  ibv_srq* const self = this;
+  Context::Of(context).events.Push(
+      self, {.element = {.srq = self}, .event_type = IBV_EVENT_SRQ_LIMIT_REACHED});
+}
+
+ibv_srq* CreateSrq(ibv_pd* pd, ibv_srq_init_attr* attr) {
+  ibv_srq_init_attr_ex extended{.srq_context = attr->srq_context,
+                                .attr = attr->attr,
+                                .comp_mask = IBV_SRQ_INIT_ATTR_PD,
+                                .pd = pd};
+  ibv_srq* const srq = CreateSrqEx(pd->context, &extended);
+  attr->attr = extended.attr;
+  return srq;
+}
+
+ibv_srq* CreateSrqEx(ibv_context* context, ibv_srq_init_attr_ex* attr) {
+  if (const int error = Intercept("create_srq")) return Null(error);
+  const auto has = [&](uint32_t bit) { return (attr->comp_mask & bit) != 0; };
+  const ibv_srq_type type = has(IBV_SRQ_INIT_ATTR_TYPE) ? attr->srq_type : IBV_SRQT_BASIC;
+  const bool xrc = type == IBV_SRQT_XRC;
+  if (attr->comp_mask >= IBV_SRQ_INIT_ATTR_TM ||
+      (xrc ? injection.no_xrc.load() : type != IBV_SRQT_BASIC)) {
+    return Null(EOPNOTSUPP);
+  }
+  if (!has(IBV_SRQ_INIT_ATTR_PD) || attr->pd == nullptr || attr->attr.max_wr == 0 ||
+      attr->attr.max_wr > kMaxWorkRequests || attr->attr.max_sge > kMaxSges) {
+    return Null(EINVAL);
+  }
+  if (xrc && (!has(IBV_SRQ_INIT_ATTR_XRCD) || attr->xrcd == nullptr || !has(IBV_SRQ_INIT_ATTR_CQ) ||
+              attr->cq == nullptr)) {
+    return Null(EINVAL);
+  }
+  attr->attr.max_sge = std::max(attr->attr.max_sge, 1U);
+
+  Node& node = Node::Get();
+  const std::lock_guard lock(node.control);
+  auto srq = std::make_unique<Srq>();
+  srq->context = context;
+  srq->srq_context = attr->srq_context;
+  srq->pd = attr->pd;
+  srq->limits = attr->attr;
+  ReceiveQueue::Options options{
+      .pd = attr->pd, .depth = attr->attr.max_wr, .max_sges = attr->attr.max_sge};
+  if (xrc) {
+    srq->xrcd = &Xrcd::Of(attr->xrcd);
+    srq->cq = options.xrc_cq = &Cq::Of(attr->cq);
+    options.domain = srq->xrcd->key;
+  }
+  srq->queue = ReceiveQueue::Create(node, options);
+  if (srq->queue == nullptr) return Null(ENOMEM);
+  ++Pd::Of(srq->pd).users;
+  if (xrc) {
+    ++srq->xrcd->users;
+    ++srq->cq->users;
+    srq->cq->Attach(*srq->queue);
+  }
+  node.srqs.insert(srq.get());
+  return srq.release();
+}
+
+int GetSrqNum(ibv_srq* srq, uint32_t* number) {
+  if (const int error = Intercept("get_srq_num")) return errno = error;
+  if (Srq::Of(srq).xrcd == nullptr) return errno = EOPNOTSUPP;
+  *number = MakeNumber(Node::Get().arena().id(), Srq::Of(srq).queue->index());
+  return 0;
+}
+
+int ModifySrq(ibv_srq* srq, ibv_srq_attr* attr, int mask) {
+  if (const int error = Intercept("modify_srq")) return errno = error;
+  if ((mask & IBV_SRQ_MAX_WR) != 0) return errno = EOPNOTSUPP;
+  if ((mask & IBV_SRQ_LIMIT) == 0) return 0;
+  if (attr->srq_limit > Srq::Of(srq).limits.max_wr) return errno = EINVAL;
+  Srq::Of(srq).queue->record().limit.store(attr->srq_limit);
+  return 0;
+}
+
+int QuerySrq(ibv_srq* srq, ibv_srq_attr* attr) {
+  *attr = Srq::Of(srq).limits;
+  attr->srq_limit = Srq::Of(srq).queue->record().limit.load();
+  return 0;
+}
+
+int DestroySrq(ibv_srq* srq) {
+  Node& node = Node::Get();
+  Srq& self = Srq::Of(srq);
+  {
+    const std::lock_guard lock(node.control);
+    if (self.users != 0) return errno = EBUSY;
+    node.srqs.erase(&self);
+    if (self.xrcd != nullptr) {
+      self.cq->Detach(*self.queue);
+      --self.cq->users;
+      --self.xrcd->users;
+    }
+    self.queue.reset();  // Messages that have arrived stay behind in the CQ, as on mlx5.
+    --Pd::Of(srq->pd).users;
+  }
+  Context::Of(srq->context).events.Withdraw(srq);
+  Context::Of(srq->context).events.AwaitAcknowledgements(srq);
+  delete &self;
+  return 0;
+}
+
+}  // namespace softrdma
