@@ -1,10 +1,78 @@
 load("//bazel:defs.bzl", "xrcbus_library")
 
-package(default_visibility = ["//visibility:public"])
+package(default_visibility = [
+    "//benchmarks:__subpackages__",
+    "//broker:__pkg__",
+    "//client:__pkg__",
+    "//rc_fallback:__pkg__",
+    "//tests:__subpackages__",
+    "//xrc:__pkg__",
+])
 
 xrcbus_library(
     name = "base",
-    srcs = ["subject.cc", "text.cc"],
-    hdrs = ["clock.h", "subject.h", "text.h", "version.h"],
-    deps = ["//proto:wire", "@sys//:absl"],
+    srcs = [
+        "os.cc",
+        "subject.cc",
+        "text.cc",
+    ],
+    hdrs = [
+        "clock.h",
+        "os.h",
+        "ring.h",
+        "subject.h",
+        "text.h",
+        "version.h",
+    ],
+    linkopts = ["-pthread"],
+    visibility = ["//visibility:public"],
+    deps = [
+        "//proto:wire",
+        "@sys//:absl",
+    ],
+)
+
+# Sequencing, credit and framing, with no I/O.
+xrcbus_library(
+    name = "streams",
+    srcs = [
+        "record_reader.cc",
+        "send_stream.cc",
+        "window_pool.cc",
+    ],
+    hdrs = [
+        "frame_pool.h",
+        "link.h",
+        "receive_stream.h",
+        "record_reader.h",
+        "send_stream.h",
+        "window_pool.h",
+    ],
+    deps = [":base"],
+)
+
+xrcbus_library(
+    name = "control",
+    srcs = ["control_stream.cc"],
+    hdrs = ["control_stream.h"],
+    deps = [
+        ":base",
+        "//proto:control",
+    ],
+)
+
+xrcbus_library(
+    name = "io",
+    srcs = [
+        "receive_pool.cc",
+        "send_queue.cc",
+    ],
+    hdrs = [
+        "receive_pool.h",
+        "send_queue.h",
+    ],
+    deps = [
+        ":streams",
+        "//verbs",
+    ],
 )

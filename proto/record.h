@@ -26,6 +26,8 @@ enum class RecordType : uint8_t {
 // Record flags. Unknown ones are ignored.
 inline constexpr uint8_t kRedelivered = 1;
 inline constexpr uint8_t kWantsResponder = 2;  // Tell the publisher if nobody subscribes.
+// Inside the broker only, for an uplink: the same message follows for another subscription.
+inline constexpr uint8_t kMoreCopies = 0x80;
 
 inline constexpr uint64_t kUnknownGap = ~uint64_t{0};
 

@@ -1,0 +1,77 @@
+// One RDMA device with a protection domain: what every other handle is made on.
+
+#ifndef XRCBUS_VERBS_DEVICE_H_
+#define XRCBUS_VERBS_DEVICE_H_
+
+#include <atomic>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "verbs/address.h"
+#include "verbs/api.h"
+
+namespace xrcbus::verbs {
+
+// Owns a verbs object, given the Api entry that destroys it.
+template <typename T>
+using Owned = std::unique_ptr<T, int (*)(T*)>;
+
+// The software device for a loopback address, and the system's devices for any other.
+const Api& ApiFor(const Address& address);
+
+// Whether the system has any RDMA device.
+bool HasSystemDevice();
+
+class Device {
+ public:
+  // The objects that are alive on this Device.
+  struct Census {
+    std::atomic<uint64_t> rc{0};
+    std::atomic<uint64_t> xrc_send{0};
+    std::atomic<uint64_t> xrc_recv{0};
+    std::atomic<uint64_t> registered_bytes{0};
+  };
+
+  // `context` is not owned; rdma_cm's contexts last as long as the process. The Device must outlive
+  // what is made on it.
+  static absl::StatusOr<std::unique_ptr<Device>> Open(const Api& api, ibv_context* context);
+
+  const Api& api() const { return api_; }
+  ibv_context* context() const { return context_; }
+  ibv_pd* pd() const { return pd_.get(); }
+  const std::string& name() const { return name_; }
+  uint64_t guid() const { return attr_.node_guid; }
+  // Making the objects can fail all the same.
+  bool claims_xrc() const { return (attr_.device_cap_flags & IBV_DEVICE_XRC) != 0; }
+  Census& census() { return census_; }
+
+  // The error for a failed `action`. A bare ENOMEM is nearly always the memlock limit, so that one
+  // names the limit, the need (`bytes` more than is registered) and the fix.
+  absl::Status Failure(const std::string& action, int error, size_t bytes = 0) const;
+
+  // Makes async_fd() non-blocking and returns it. The events are shared by the whole process, so
+  // only a program, never a library, should take them.
+  int WatchAsyncEvents();
+  // The type of the next event, which is acknowledged.
+  std::optional<ibv_event_type> NextAsyncEvent();
+
+ private:
+  Device(const Api& api, ibv_context* context);
+
+  const Api& api_;
+  ibv_context* const context_;
+  const std::string name_;
+  ibv_device_attr attr_ = {};
+  Census census_;
+  Owned<ibv_pd> pd_;
+};
+
+// Also keeps the descriptor from programs that this process executes.
+void MakeNonBlocking(int fd);
+
+}  // namespace xrcbus::verbs
+
+#endif  // XRCBUS_VERBS_DEVICE_H_

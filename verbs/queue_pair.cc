@@ -1,0 +1,166 @@
+#include "verbs/queue_pair.h"
+
+#include <algorithm>
+#include <cerrno>
+
+#include "absl/strings/str_cat.h"
+#include "verbs/status.h"
+
+namespace xrcbus::verbs {
+namespace {
+
+// 0.32 ms. rdma_cm leaves zero, which means 655 ms.
+constexpr uint8_t kRnrTimer = 10;
+// 67 ms, seven times. A sender that gives up loses nothing: its stream is sent again.
+constexpr uint8_t kAckTimeout = 14;
+constexpr uint8_t kRetries = 7;
+
+constexpr int kInitMask = IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS;
+constexpr int kReceiveMask = IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
+                             IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER;
+constexpr int kSendMask =
+    IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC;
+
+ibv_qp_attr ReceiveAttributes(const Path& path) {
+  ibv_qp_attr attr = path.receive.attr;
+  attr.min_rnr_timer = kRnrTimer;
+  return attr;
+}
+
+ibv_qp_attr SendAttributes(const Path& path, uint8_t rnr_retry) {
+  ibv_qp_attr attr = path.send.attr;
+  attr.timeout = kAckTimeout;
+  attr.retry_cnt = kRetries;
+  attr.rnr_retry = rnr_retry;
+  return attr;
+}
+
+const char* Name(ibv_qp_type type) {
+  if (type == IBV_QPT_RC) return "an RC queue pair";
+  return type == IBV_QPT_XRC_SEND ? "an XRC initiator" : "an XRC target";
+}
+
+}  // namespace
+
+QueuePair::QueuePair(Device& device, ibv_qp* qp, ibv_qp_type type)
+    : device_(device), qp_(qp, device.api().destroy_qp), type_(type) {
+  ++population();
+}
+
+QueuePair::~QueuePair() { --population(); }
+
+std::atomic<uint64_t>& QueuePair::population() const {
+  Device::Census& census = device_.census();
+  if (type_ == IBV_QPT_RC) return census.rc;
+  return type_ == IBV_QPT_XRC_SEND ? census.xrc_send : census.xrc_recv;
+}
+
+absl::StatusOr<std::unique_ptr<QueuePair>> QueuePair::CreateSender(Device& device,
+                                                                   ibv_qp_init_attr_ex wanted) {
+  wanted.cap.max_send_sge = 1;
+  wanted.comp_mask = IBV_QP_INIT_ATTR_PD;
+  wanted.pd = device.pd();
+  // No device reports its inline limit; it only refuses a QP that asks for too much.
+  int error = EINVAL;
+  for (const uint32_t max_inline : {kWantedInline, 64U, 0U}) {
+    ibv_qp_init_attr_ex attr = wanted;
+    attr.cap.max_inline_data = max_inline;
+    if (ibv_qp* qp = device.api().create_qp_ex(device.context(), &attr); qp != nullptr) {
+      std::unique_ptr<QueuePair> pair(new QueuePair(device, qp, wanted.qp_type));
+      pair->send_depth_ = wanted.cap.max_send_wr;
+      pair->max_inline_ = std::min(attr.cap.max_inline_data, kWantedInline);
+      return pair;
+    }
+    error = errno;
+    if (error != EINVAL) break;
+  }
+  return device.Failure(absl::StrCat("create ", Name(wanted.qp_type)), error);
+}
+
+absl::StatusOr<std::unique_ptr<QueuePair>> QueuePair::CreateRc(Device& device, CompletionQueue& cq,
+                                                               SharedReceiveQueue* srq,
+                                                               size_t send_depth,
+                                                               size_t receive_depth) {
+  return CreateSender(device, {.send_cq = cq.get(),
+                               .recv_cq = cq.get(),
+                               .srq = srq == nullptr ? nullptr : srq->get(),
+                               .cap = {.max_send_wr = static_cast<uint32_t>(send_depth),
+                                       .max_recv_wr = static_cast<uint32_t>(receive_depth),
+                                       .max_recv_sge = srq == nullptr ? 1U : 0U},
+                               .qp_type = IBV_QPT_RC});
+}
+
+absl::StatusOr<std::unique_ptr<QueuePair>> QueuePair::CreateInitiator(Device& device,
+                                                                      CompletionQueue& cq,
+                                                                      size_t send_depth) {
+  return CreateSender(device, {.send_cq = cq.get(),
+                               .cap = {.max_send_wr = static_cast<uint32_t>(send_depth)},
+                               .qp_type = IBV_QPT_XRC_SEND});
+}
+
+absl::StatusOr<std::unique_ptr<QueuePair>> QueuePair::CreateTarget(Device& device,
+                                                                   ibv_xrcd* domain) {
+  ibv_qp_init_attr_ex attr = {
+      .qp_type = IBV_QPT_XRC_RECV, .comp_mask = IBV_QP_INIT_ATTR_XRCD, .xrcd = domain};
+  ibv_qp* qp = device.api().create_qp_ex(device.context(), &attr);
+  if (qp == nullptr) return device.Failure("create an XRC target", errno);
+  return std::unique_ptr<QueuePair>(new QueuePair(device, qp, IBV_QPT_XRC_RECV));
+}
+
+absl::StatusOr<std::unique_ptr<QueuePair>> QueuePair::OpenTarget(Device& device, ibv_xrcd* domain,
+                                                                 uint32_t number) {
+  ibv_qp_open_attr attr = {
+      .comp_mask = IBV_QP_OPEN_ATTR_NUM | IBV_QP_OPEN_ATTR_XRCD | IBV_QP_OPEN_ATTR_TYPE,
+      .qp_num = number,
+      .xrcd = domain,
+      .qp_type = IBV_QPT_XRC_RECV};
+  ibv_qp* qp = device.api().open_qp(device.context(), &attr);
+  if (qp == nullptr) return device.Failure("open a shared XRC target", errno);
+  return std::unique_ptr<QueuePair>(new QueuePair(device, qp, IBV_QPT_XRC_RECV));
+}
+
+absl::Status QueuePair::Modify(ibv_qp_attr attr, ibv_qp_state state, int mask) {
+  attr.qp_state = state;
+  const int error = device_.api().modify_qp(qp_.get(), &attr, mask | IBV_QP_STATE);
+  if (error == 0) return absl::OkStatus();
+  constexpr const char* kStates[] = {"RESET", "INIT", "RTR", "RTS", "SQD", "SQE", "ERR"};
+  return device_.Failure(absl::StrCat("move ", Name(type_), " to ", kStates[state]), error);
+}
+
+absl::Status QueuePair::Initialize(const Transition& init) {
+  ibv_qp_attr attr = init.attr;
+  attr.qp_access_flags = 0;
+  return Modify(attr, IBV_QPS_INIT, kInitMask);
+}
+
+absl::Status QueuePair::ConnectRc(const Path& path) {
+  XRCBUS_RETURN_IF_ERROR(Initialize(path.init));
+  XRCBUS_RETURN_IF_ERROR(Modify(ReceiveAttributes(path), IBV_QPS_RTR, kReceiveMask));
+  return Modify(SendAttributes(path, kRetryRnrForever), IBV_QPS_RTS, kSendMask);
+}
+
+absl::Status QueuePair::ConnectXrc(const Path& path, uint32_t peer, uint32_t psn,
+                                   uint8_t rnr_retry) {
+  XRCBUS_RETURN_IF_ERROR(Initialize(path.init));
+  ibv_qp_attr attr = ReceiveAttributes(path);
+  attr.dest_qp_num = peer;
+  attr.rq_psn = psn & kPsnMask;
+  XRCBUS_RETURN_IF_ERROR(Modify(attr, IBV_QPS_RTR, kReceiveMask));
+  if (type_ == IBV_QPT_XRC_RECV) return absl::OkStatus();  // A target works from RTR.
+  attr = SendAttributes(path, rnr_retry);
+  attr.sq_psn = psn & kPsnMask;
+  return Modify(attr, IBV_QPS_RTS, kSendMask);
+}
+
+void QueuePair::Fail() { Modify({}, IBV_QPS_ERR, 0).IgnoreError(); }
+
+absl::Status QueuePair::Reset() { return Modify({}, IBV_QPS_RESET, 0); }
+
+std::optional<uint32_t> QueuePair::Peer() const {
+  ibv_qp_attr attr = {};
+  ibv_qp_init_attr init = {};
+  if (device_.api().query_qp(qp_.get(), &attr, IBV_QP_DEST_QPN, &init) != 0) return std::nullopt;
+  return attr.dest_qp_num;
+}
+
+}  // namespace xrcbus::verbs

@@ -1,0 +1,53 @@
+load("//bazel:defs.bzl", "xrcbus_library")
+
+package(default_visibility = [
+    "//benchmarks:__subpackages__",
+    "//broker:__pkg__",
+    "//client:__pkg__",
+    "//tests:__subpackages__",
+])
+
+xrcbus_library(
+    name = "domain",
+    srcs = ["domain.cc"],
+    hdrs = ["domain.h"],
+    visibility = [
+        "//cli/doctor:__pkg__",
+        "//tests:__subpackages__",
+    ],
+    deps = [
+        "//core:base",
+        "//verbs",
+    ],
+)
+
+xrcbus_library(
+    name = "repair",
+    srcs = ["repair.cc"],
+    hdrs = ["repair.h"],
+    deps = [
+        "//core:base",
+        "//proto:control",
+    ],
+)
+
+xrcbus_library(
+    name = "host_channel",
+    srcs = ["host_channel.cc"],
+    hdrs = ["host_channel.h"],
+    deps = [
+        ":repair",
+        "//core:io",
+    ],
+)
+
+xrcbus_library(
+    name = "member",
+    srcs = ["member.cc"],
+    hdrs = ["member.h"],
+    deps = [
+        ":domain",
+        "//core:io",
+        "//proto:control",
+    ],
+)

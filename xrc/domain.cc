@@ -1,0 +1,123 @@
+#include "xrc/domain.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstdlib>
+#include <string_view>
+
+#include "absl/strings/escaping.h"
+#include "core/text.h"
+#include "verbs/queue_pair.h"
+#include "verbs/queues.h"
+#include "verbs/status.h"
+
+namespace xrcbus::xrc {
+namespace {
+
+using core::Cat;
+
+constexpr size_t kIdBytes = 16;
+constexpr size_t kIdLine = 2 * kIdBytes + 1;
+
+std::string NewId() { return absl::BytesToHexString(core::RandomBytes(kIdBytes)) + "\n"; }
+
+std::string ReadStart(int fd) {
+  std::string text(2 * kIdLine, '\0');
+  text.resize(std::max<ssize_t>(0, pread(fd, text.data(), text.size(), 0)));
+  return text;
+}
+
+absl::Status Unusable(const std::string& path, const char* reason) {
+  return absl::FailedPreconditionError(Cat("cannot use ", core::Quote(path), ": ", reason));
+}
+
+absl::Status CheckPrivate(const std::string& path, const struct stat& status, mode_t type) {
+  if (S_ISLNK(status.st_mode)) return Unusable(path, "it is a symbolic link");
+  if ((status.st_mode & S_IFMT) != type) return Unusable(path, "it is the wrong kind of file");
+  if (status.st_uid != geteuid()) return Unusable(path, "it belongs to another user");
+  if ((status.st_mode & (S_IRWXG | S_IRWXO)) != 0)
+    return Unusable(path, "others have access to it");
+  return absl::OkStatus();
+}
+
+// Sharing needs ibv_open_qp, which some devices with XRC lack.
+absl::Status CheckSharing(verbs::Device& device, ibv_xrcd* xrcd) {
+  XRCBUS_ASSIGN_OR_RETURN(auto target, verbs::QueuePair::CreateTarget(device, xrcd));
+  return verbs::QueuePair::OpenTarget(device, xrcd, target->number()).status();
+}
+
+absl::StatusOr<DomainFile> ChooseFile(const std::string& path, const std::string& broker) {
+  if (!path.empty()) return OpenDomainFile(path);
+  XRCBUS_ASSIGN_OR_RETURN(const std::string directory, RuntimeDirectory());
+  return OpenDomainFile(Cat(directory, "/", broker, ".xrcd"));
+}
+
+std::string BootId() {
+  const core::Descriptor file(open("/proc/sys/kernel/random/boot_id", O_RDONLY | O_CLOEXEC));
+  return ReadStart(file.get());
+}
+
+}  // namespace
+
+absl::StatusOr<std::string> RuntimeDirectory() {
+  // After su, the variable may still name the first user's directory.
+  const char* base = secure_getenv("XDG_RUNTIME_DIR");
+  struct stat status = {};
+  const bool usable = base != nullptr && stat(base, &status) == 0 && status.st_uid == geteuid();
+  const std::string path = usable ? Cat(base, "/xrcbus") : Cat("/tmp/xrcbus-", geteuid());
+  if ((mkdir(path.c_str(), S_IRWXU) != 0 && errno != EEXIST) || lstat(path.c_str(), &status) != 0) {
+    const int error = errno;
+    return verbs::Cannot(Cat("make ", core::Quote(path)), error);
+  }
+  XRCBUS_RETURN_IF_ERROR(CheckPrivate(path, status, S_IFDIR));
+  return path;
+}
+
+absl::StatusOr<DomainFile> OpenDomainFile(const std::string& path) {
+  core::Descriptor file(open(path.c_str(),
+                             O_RDWR | O_CREAT | O_APPEND | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC,
+                             S_IRUSR | S_IWUSR));
+  struct stat status = {};
+  if (!file.valid() || fstat(file.get(), &status) != 0) {
+    const int error = errno;
+    if (error == ELOOP) return Unusable(path, "it is a symbolic link");
+    return verbs::Cannot(Cat("open ", core::Quote(path)), error);
+  }
+  if (status.st_size == 0 && S_ISREG(status.st_mode) && status.st_uid == geteuid()) {
+    // Whoever finds the file empty appends an id, and the first line counts. That takes no lock,
+    // which a stopped process could hold.
+    const std::string id = NewId();
+    if (fchmod(file.get(), S_IRUSR | S_IWUSR) != 0 || write(file.get(), id.data(), id.size()) < 0 ||
+        fstat(file.get(), &status) != 0) {
+      const int error = errno;
+      return verbs::Cannot(Cat("write ", core::Quote(path)), error);
+    }
+  }
+  XRCBUS_RETURN_IF_ERROR(CheckPrivate(path, status, S_IFREG));
+  const std::string id = ReadStart(file.get()).substr(0, kIdLine);
+  if (id.find_first_not_of("0123456789abcdef") != kIdLine - 1 || id.back() != '\n') {
+    return Unusable(path, "it is not a domain file");
+  }
+  return DomainFile{std::move(file), Cat(id, status.st_dev, ":", status.st_ino)};
+}
+
+absl::StatusOr<std::unique_ptr<Domain>> Domain::Open(verbs::Device& device, const std::string& path,
+                                                     const std::string& broker) {
+  const absl::StatusOr<DomainFile> file = ChooseFile(path, broker);
+  absl::Status sharing = file.status();
+  if (file.ok()) {
+    XRCBUS_ASSIGN_OR_RETURN(auto xrcd, verbs::OpenXrcDomain(device, file->fd.get()));
+    sharing = CheckSharing(device, xrcd.get());
+    if (sharing.ok()) {
+      return std::unique_ptr<Domain>(
+          new Domain(std::move(xrcd), Cat(device.guid(), " ", BootId(), file->identity), ""));
+    }
+  }
+  XRCBUS_ASSIGN_OR_RETURN(auto xrcd, verbs::OpenXrcDomain(device, -1));
+  return std::unique_ptr<Domain>(new Domain(std::move(xrcd), NewId(), Cat(sharing)));
+}
+
+}  // namespace xrcbus::xrc

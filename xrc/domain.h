@@ -1,0 +1,57 @@
+// The XRC domain that a user's processes on one host share for one broker.
+//
+// The kernel keys a domain by a file's inode. The file holds a random id, and telling the broker
+// that id is the proof of membership.
+
+#ifndef XRCBUS_XRC_DOMAIN_H_
+#define XRCBUS_XRC_DOMAIN_H_
+
+#include <cstdint>
+#include <memory>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "core/os.h"
+#include "verbs/device.h"
+
+namespace xrcbus::xrc {
+
+// This user's private directory for domain files, made if need be: xrcbus under $XDG_RUNTIME_DIR,
+// or else xrcbus-UID under /tmp. An error if it is a link, or anyone else's or open to others.
+absl::StatusOr<std::string> RuntimeDirectory();
+
+struct DomainFile {
+  core::Descriptor fd;
+  std::string identity;  // The id, and the inode: a copy of the file is another domain.
+};
+
+// Opens the file or makes it. A process killed or stopped in here hinders no other.
+// Refuses a symbolic link, another user's file, and a file that holds anything but an id.
+absl::StatusOr<DomainFile> OpenDomainFile(const std::string& path);
+
+class Domain {
+ public:
+  // Joins the domain of `path`; if that is empty, of the runtime directory's file for `broker`.
+  // Where that cannot be used, or the device cannot share a target, takes a private domain.
+  static absl::StatusOr<std::unique_ptr<Domain>> Open(verbs::Device& device,
+                                                      const std::string& path,
+                                                      const std::string& broker);
+
+  ibv_xrcd* get() const { return xrcd_.get(); }
+  // Equal for exactly the members of this domain.
+  const std::string& key() const { return key_; }
+  // Why the domain is private; empty if it is shared.
+  const std::string& private_reason() const { return private_reason_; }
+
+ private:
+  Domain(verbs::Owned<ibv_xrcd> xrcd, std::string key, std::string private_reason)
+      : xrcd_(std::move(xrcd)), key_(std::move(key)), private_reason_(std::move(private_reason)) {}
+
+  verbs::Owned<ibv_xrcd> xrcd_;
+  std::string key_;
+  std::string private_reason_;
+};
+
+}  // namespace xrcbus::xrc
+
+#endif  // XRCBUS_XRC_DOMAIN_H_

@@ -1,0 +1,89 @@
+// One shard's way to all the processes of one XRC domain: an initiator, and the Repair that keeps
+// it working. It belongs to the shard's thread.
+
+#ifndef XRCBUS_XRC_HOST_CHANNEL_H_
+#define XRCBUS_XRC_HOST_CHANNEL_H_
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+
+#include "core/link.h"
+#include "core/send_queue.h"
+#include "verbs/queue_pair.h"
+#include "xrc/repair.h"
+
+namespace xrcbus::xrc {
+
+class HostChannel final : private Repair::Effects {
+ public:
+  // The Effects that concern members. None of them calls back into the channel.
+  class Members {
+   public:
+    virtual ~Members() = default;
+    virtual void Tell(MemberId member, const proto::Channel& message) = 0;
+    virtual void Pause(MemberId member) = 0;
+    virtual void Resume(MemberId member, uint64_t ack, uint32_t window) = 0;
+    virtual void Left(MemberId member) = 0;
+  };
+
+  // The link to one member. It is used only between that member's Resume and Pause.
+  class MemberLink final : public core::Link {
+   public:
+    MemberLink(HostChannel& channel, uint32_t srq_number)
+        : channel_(channel), srq_number_(srq_number) {}
+
+    bool Send(const proto::FrameHeader& header, std::string_view body,
+              std::string_view tail) override {
+      return channel_.queue_->Send(header, body, tail, srq_number_);
+    }
+    void Post() override {
+      if (channel_.queue_) channel_.queue_->Post();
+    }
+
+   private:
+    HostChannel& channel_;
+    const uint32_t srq_number_;
+  };
+
+  HostChannel(verbs::Device& device, verbs::CompletionQueue& cq, core::SendPool& pool,
+              Members& members, uint32_t shard);
+  ~HostChannel() override;
+
+  Repair& repair() { return repair_; }
+  // `path` leads to the member, and is needed with an answer to HELP.
+  void OnAnswer(MemberId member, const proto::Channel& answer,
+                const absl::StatusOr<verbs::Path>& path, core::Time now);
+  // The SendQueue::id() of the present initiator, which changes in OnAnswer; zero with none.
+  uint32_t queue_id() const { return queue_ ? queue_->id() : 0; }
+  void OnCompletion(const ibv_wc& completion, core::Time now);
+  // Due at repair().deadline(), and now and then to notice a send that the device refused.
+  void Tick(core::Time now);
+
+ private:
+  void Tell(MemberId member, const proto::Channel& message) override;
+  void Pause(MemberId member) override { members_.Pause(member); }
+  void Resume(MemberId member, uint64_t ack, uint32_t window) override;
+  void Left(MemberId member) override { members_.Left(member); }
+  void FailInitiator() override;
+  absl::StatusOr<uint32_t> ResetInitiator() override;
+  absl::Status ConnectInitiator(uint32_t target, uint32_t psn) override;
+  uint64_t posted() const override { return earlier_sends_ + (queue_ ? queue_->posted() : 0); }
+  uint64_t completed() const override {
+    return earlier_sends_ + (queue_ ? queue_->completed() : 0);
+  }
+
+  verbs::Device& device_;
+  verbs::CompletionQueue& cq_;
+  core::SendPool& pool_;
+  Members& members_;
+  std::unique_ptr<verbs::QueuePair> initiator_;
+  std::optional<core::SendQueue> queue_;  // While the initiator is connected or draining.
+  uint64_t earlier_sends_ = 0;
+  const absl::StatusOr<verbs::Path>* path_ = nullptr;  // During OnAnswer.
+  Repair repair_;
+};
+
+}  // namespace xrcbus::xrc
+
+#endif  // XRCBUS_XRC_HOST_CHANNEL_H_

@@ -1,0 +1,102 @@
+#include "xrc/member.h"
+
+#include "core/os.h"
+#include "core/text.h"
+#include "verbs/status.h"
+
+namespace xrcbus::xrc {
+
+using proto::Channel;
+using verbs::QueuePair;
+
+Member::Member(verbs::Device& device, std::vector<uint32_t> directory)
+    : device_(device),
+      directory_(std::move(directory)),
+      psn_(core::RandomNumber() & verbs::kPsnMask),
+      targets_(directory_.size()) {}
+
+Member::~Member() { initiator_.reset(); }
+
+absl::StatusOr<std::unique_ptr<Member>> Member::Create(verbs::Device& device,
+                                                       verbs::CompletionQueue& cq,
+                                                       Options options) {
+  std::unique_ptr<Member> member(new Member(device, std::move(options.directory)));
+  XRCBUS_ASSIGN_OR_RETURN(member->domain_,
+                          Domain::Open(device, options.domain_path, options.broker));
+  XRCBUS_ASSIGN_OR_RETURN(member->srq_,
+                          verbs::SharedReceiveQueue::CreateXrc(device, options.receive_depth,
+                                                               member->domain_->get(), cq));
+  XRCBUS_ASSIGN_OR_RETURN(member->initiator_,
+                          QueuePair::CreateInitiator(device, cq, options.send_depth));
+  return member;
+}
+
+proto::Upgrade Member::Offer() const {
+  proto::Upgrade offer;
+  offer.set_initiator_qpn(initiator_->number());
+  offer.set_psn(psn_);
+  offer.set_srq_number(srq_->number());
+  offer.set_domain(domain_->key());
+  return offer;
+}
+
+absl::Status Member::Connect(verbs::CmId& id, const proto::Upgraded& answer, core::SendPool& pool) {
+  if (!answer.failure().empty()) {
+    return absl::UnavailableError("the broker " + core::Printable(answer.failure()));
+  }
+  XRCBUS_ASSIGN_OR_RETURN(const verbs::Path path, id.GetPath());
+  // A shard always drains its SRQ, and waiting for it holds up nobody else.
+  XRCBUS_RETURN_IF_ERROR(initiator_->ConnectXrc(path, answer.target_qpn(), psn_));
+  queue_.emplace(*initiator_, pool, core::SendQueue::Signal::kSparingly);
+  return absl::OkStatus();
+}
+
+Channel Member::Answer(const Channel& request, verbs::CmId& id,
+                       const std::function<void()>& drain) {
+  Channel answer;
+  answer.set_step(request.step());
+  answer.set_shard(request.shard());
+  answer.set_token(request.token());
+  absl::Status status;
+  if (request.step() == Channel::HELP) {
+    status = Help(request, id, drain);
+    if (status.ok()) answer.set_target_qpn(targets_[request.shard()]->number());
+  } else if (request.step() == Channel::SYNC) {
+    status = Sync(request, drain);
+  }
+  answer.set_failure(core::Cat(status));
+  return answer;
+}
+
+absl::Status Member::Help(const Channel& request, verbs::CmId& id,
+                          const std::function<void()>& drain) {
+  // Only a target that this process has held all along is reset. Any other number may by now belong
+  // to another channel.
+  std::unique_ptr<QueuePair>& target = targets_[request.shard()];
+  const bool held = target != nullptr && target->number() == request.target_qpn();
+  if (held) target->Fail();
+  drain();
+  if (!held || !target->Reset().ok()) {
+    XRCBUS_ASSIGN_OR_RETURN(target, QueuePair::CreateTarget(device_, domain_->get()));
+  }
+  XRCBUS_ASSIGN_OR_RETURN(const verbs::Path path, id.GetPath());
+  return target->ConnectXrc(path, request.initiator_qpn(), request.psn());
+}
+
+absl::Status Member::Sync(const Channel& request, const std::function<void()>& drain) {
+  std::unique_ptr<QueuePair>& target = targets_[request.shard()];
+  // The old handle outlives the drain: some devices cannot poll what came by a target that is shut.
+  std::unique_ptr<QueuePair> old;
+  if (target == nullptr || target->number() != request.target_qpn()) {
+    XRCBUS_ASSIGN_OR_RETURN(auto opened,
+                            QueuePair::OpenTarget(device_, domain_->get(), request.target_qpn()));
+    if (opened->Peer().value_or(request.initiator_qpn()) != request.initiator_qpn()) {
+      return absl::NotFoundError("the shared XRC target is gone, and another has its number");
+    }
+    old = std::exchange(target, std::move(opened));
+  }
+  drain();
+  return absl::OkStatus();
+}
+
+}  // namespace xrcbus::xrc

@@ -1,0 +1,212 @@
+#include "xrc/repair.h"
+
+#include <algorithm>
+
+#include "core/text.h"
+
+namespace xrcbus::xrc {
+namespace {
+
+using proto::Channel;
+
+// A member that fails this often in a row is moved to RC alone, before it takes the others along.
+constexpr int kMaxMemberFailures = 4;
+// Flushing takes microseconds. This only bounds a device that loses completions.
+constexpr core::Duration kDrainTime = std::chrono::seconds(1);
+
+}  // namespace
+
+Repair::Repair(Effects& effects, uint32_t shard, uint64_t seed)
+    : effects_(effects), shard_(shard), psns_(seed), last_token_(seed >> 1) {}
+
+Channel Repair::Message(Channel::Step step, uint64_t token) const {
+  Channel message;
+  message.set_step(step);
+  message.set_shard(shard_);
+  message.set_token(token);
+  return message;
+}
+
+void Repair::Join(MemberId member, uint32_t srq_number) {
+  // Sends to an earlier owner of the number may still be on their way.
+  if (!members_.emplace(member, Member{.srq_number = srq_number, .fence = effects_.posted()})
+           .second)
+    return;
+  ++unsynced_;
+  if (phase_ == Phase::kIdle) {
+    Probe();
+  } else if (phase_ == Phase::kProbing) {
+    effects_.Tell(member, Message(Channel::PROBE, token_));
+  }
+  Advance();
+}
+
+void Repair::Leave(MemberId member) {
+  if (const auto found = members_.find(member); found != members_.end()) {
+    if (found->second.state == Member::State::kUnsynced) --unsynced_;
+    if (found->second.state == Member::State::kActive) effects_.Pause(member);
+    members_.erase(found);
+  }
+  leavers_.push_back({member, effects_.posted()});              // Rule 8.
+  if (phase_ == Phase::kHelping && member == helper_) Probe();  // Rule 4.
+  Advance();
+}
+
+void Repair::Contest(uint32_t srq_number) {
+  for (auto& [id, member] : members_) {
+    if (member.srq_number == srq_number) Unsync(id, member);  // Rule 7.
+  }
+  Advance();
+}
+
+void Repair::Unsync(MemberId id, Member& member) {
+  if (member.state == Member::State::kEvicted) return;
+  if (member.state == Member::State::kActive) effects_.Pause(id);
+  if (member.state != Member::State::kUnsynced) ++unsynced_;
+  member.state = Member::State::kUnsynced;
+  member.fence = effects_.posted();
+}
+
+void Repair::Evict(MemberId id, Member& member, const std::string& reason) {
+  if (member.state == Member::State::kEvicted) return;
+  Unsync(id, member);
+  --unsynced_;
+  member.state = Member::State::kEvicted;
+  Channel message = Message(Channel::EVICT, 0);
+  message.set_failure(core::Printable(reason));
+  effects_.Tell(id, message);
+}
+
+void Repair::Blame(MemberId id, Member& member, const std::string& reason) {
+  if (++member.failures >= kMaxMemberFailures) Evict(id, member, reason);
+}
+
+void Repair::Break(const std::string& reason, int& failures, core::Time now) {
+  const bool hopeless = ++failures >= kMaxFailures;
+  if (hopeless) failures = 0;
+  for (auto& [id, member] : members_) {
+    if (hopeless) {
+      Evict(id, member, reason);
+    } else {
+      Unsync(id, member);  // Rule 1.
+    }
+  }
+  effects_.FailInitiator();
+  phase_ = Phase::kDraining;
+  deadline_ = now + kDrainTime;
+}
+
+void Repair::Probe() {
+  phase_ = Phase::kProbing;
+  deadline_ = core::kNever;
+  token_ = ++last_token_;  // Rule 3.
+  for (const auto& [id, member] : members_) {
+    if (member.state != Member::State::kEvicted) effects_.Tell(id, Message(Channel::PROBE, token_));
+  }
+}
+
+void Repair::AskForHelp(MemberId helper, core::Time now) {
+  const absl::StatusOr<uint32_t> initiator = effects_.ResetInitiator();
+  if (!initiator.ok()) return Break(core::Cat(initiator.status()), failed_attempts_, now);
+  initiator_ = *initiator;
+  helper_ = helper;
+  phase_ = Phase::kHelping;
+  deadline_ = now + kHelpTime * (1 << failed_attempts_);
+  psn_ = psns_() & 0xffffff;
+  Channel request = Message(Channel::HELP, token_);
+  request.set_initiator_qpn(initiator_);
+  request.set_psn(psn_);
+  // Rule 5: the target is not trusted again unless this helper confirms. One that was stopped could
+  // wake at any time and give it an old PSN.
+  request.set_target_qpn(std::exchange(target_, 0));
+  effects_.Tell(helper, request);
+}
+
+void Repair::OnHelped(Member& member, const Channel& answer, core::Time now) {
+  if (!answer.failure().empty()) {
+    Blame(helper_, member, answer.failure());
+    return Break(answer.failure(), failed_attempts_, now);
+  }
+  const absl::Status connected = effects_.ConnectInitiator(answer.target_qpn(), psn_);
+  if (!connected.ok()) return Break(core::Cat(connected), failed_attempts_, now);
+  target_ = answer.target_qpn();
+  phase_ = Phase::kWorking;
+  deadline_ = core::kNever;
+}
+
+void Repair::OnSynced(MemberId id, Member& member, const Channel& answer, core::Time now) {
+  if (answer.failure().empty()) {
+    member.state = Member::State::kActive;
+    member.failures = 0;
+    failed_attempts_ = 0;
+    return effects_.Resume(id, answer.ack(), answer.window());
+  }
+  // Rule 2: the target went with its last holder.
+  const auto active = [](const auto& entry) {
+    return entry.second.state == Member::State::kActive;
+  };
+  if (std::ranges::any_of(members_, active)) ++repairs_;
+  target_ = 0;
+  Blame(id, member, answer.failure());
+  Break(answer.failure(), failed_attempts_, now);
+}
+
+void Repair::OnAnswer(MemberId member, const Channel& answer, core::Time now) {
+  const auto found = members_.find(member);
+  if (found == members_.end() || found->second.state == Member::State::kEvicted) return;
+  Member& state = found->second;
+  const bool current = answer.token() == token_;
+  if (answer.step() == Channel::PROBE && phase_ == Phase::kProbing && current) {
+    AskForHelp(member, now);
+  } else if (answer.step() == Channel::HELP && phase_ == Phase::kHelping && current &&
+             member == helper_) {
+    OnHelped(state, answer, now);
+  } else if (answer.step() == Channel::SYNC && state.state == Member::State::kSyncing &&
+             answer.token() == state.token) {
+    OnSynced(member, state, answer, now);
+  }
+  Advance();
+}
+
+void Repair::OnCompletion(const char* failure, core::Time now) {
+  if (failure == nullptr) {
+    fruitless_breaks_ = 0;
+  } else if (phase_ == Phase::kWorking) {
+    ++repairs_;
+    Break(core::Cat("sends keep failing: ", failure), fruitless_breaks_, now);
+  }
+  Advance();
+}
+
+void Repair::Tick(core::Time now) {
+  if (now < deadline_) return;
+  if (phase_ == Phase::kHelping) {
+    Break("no member helped in time", failed_attempts_, now);
+  } else {
+    effects_.ResetInitiator().IgnoreError();
+  }
+  Advance();
+}
+
+void Repair::Advance() {
+  if (phase_ == Phase::kWorking && unsynced_ == 0 && leavers_.empty()) return;
+  const uint64_t completed = effects_.completed();
+  std::erase_if(leavers_, [&](const Leaver& leaver) {
+    if (leaver.fence <= completed) effects_.Left(leaver.id);
+    return leaver.fence <= completed;
+  });
+  if (phase_ == Phase::kDraining && completed == effects_.posted()) Probe();
+  if (phase_ != Phase::kWorking) return;
+  for (auto& [id, member] : members_) {
+    if (member.state != Member::State::kUnsynced || member.fence > completed) continue;
+    --unsynced_;
+    member.state = Member::State::kSyncing;
+    member.token = ++last_token_;
+    Channel sync = Message(Channel::SYNC, member.token);
+    sync.set_initiator_qpn(initiator_);
+    sync.set_target_qpn(target_);
+    effects_.Tell(id, sync);
+  }
+}
+
+}  // namespace xrcbus::xrc

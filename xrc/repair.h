@@ -1,0 +1,123 @@
+// The broker's side of opening and repairing one host channel. It does no I/O.
+//
+// A host channel is one shard's initiator and one target that all of a domain's processes share. A
+// send to a dead member breaks both ends, and only a member can mend the target. So:
+//
+//     break -> drain the initiator -> PROBE all -> HELP from the first to answer -> SYNC each
+//
+// The numbered rules are those of docs/architecture.md.
+
+#ifndef XRCBUS_XRC_REPAIR_H_
+#define XRCBUS_XRC_REPAIR_H_
+
+#include <cstdint>
+#include <map>
+#include <random>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "core/clock.h"
+#include "proto/control.pb.h"
+
+namespace xrcbus::xrc {
+
+using MemberId = uint64_t;
+
+class Repair {
+ public:
+  // None of these calls back into the Repair.
+  class Effects {
+   public:
+    virtual ~Effects() = default;
+    virtual void Tell(MemberId member, const proto::Channel& message) = 0;
+    // Between these two, nothing is sent to the member. Members start paused.
+    virtual void Pause(MemberId member) = 0;
+    virtual void Resume(MemberId member, uint64_t ack, uint32_t window) = 0;
+    // No send to the member is outstanding or will follow.
+    virtual void Left(MemberId member) = 0;
+
+    // Makes the outstanding sends complete.
+    virtual void FailInitiator() = 0;
+    // Gives the number of an initiator in RESET. Any outstanding sends count as completed.
+    virtual absl::StatusOr<uint32_t> ResetInitiator() = 0;
+    virtual absl::Status ConnectInitiator(uint32_t target, uint32_t psn) = 0;
+    // Running counts of sends.
+    virtual uint64_t posted() const = 0;
+    virtual uint64_t completed() const = 0;
+  };
+
+  // This many attempts in a row without success move the members to RC.
+  static constexpr int kMaxFailures = 8;
+  // The first helper's time. It doubles with each failure, for a host that is only slow.
+  static constexpr core::Duration kHelpTime = std::chrono::milliseconds(100);
+
+  Repair(Effects& effects, uint32_t shard, uint64_t seed);
+
+  void Join(MemberId member, uint32_t srq_number);
+  // For the dead too. Effects::Left follows.
+  void Leave(MemberId member);
+  // A new client of the domain has this SRQ number, so a member that has it too may be dead.
+  void Contest(uint32_t srq_number);
+  void OnAnswer(MemberId member, const proto::Channel& answer, core::Time now);
+  // After each send completion. `failure` is null for a success.
+  void OnCompletion(const char* failure, core::Time now);
+  void Tick(core::Time now);
+
+  core::Time deadline() const { return deadline_; }
+  bool empty() const { return members_.empty() && leavers_.empty(); }
+  // Times that a working channel has broken.
+  uint64_t repairs() const { return repairs_; }
+
+ private:
+  enum class Phase { kIdle, kDraining, kProbing, kHelping, kWorking };
+
+  struct Member {
+    enum class State { kUnsynced, kSyncing, kActive, kEvicted };
+    uint32_t srq_number = 0;
+    State state = State::kUnsynced;
+    uint64_t fence = 0;  // It is not synced until this many sends have completed.
+    uint64_t token = 0;  // Of its sync.
+    int failures = 0;
+  };
+
+  struct Leaver {
+    MemberId id;
+    uint64_t fence;
+  };
+
+  proto::Channel Message(proto::Channel::Step step, uint64_t token) const;
+  void Unsync(MemberId id, Member& member);
+  void Evict(MemberId id, Member& member, const std::string& reason);
+  void Blame(MemberId id, Member& member, const std::string& reason);
+  void Break(const std::string& reason, int& failures, core::Time now);
+  void Probe();
+  void AskForHelp(MemberId helper, core::Time now);
+  void OnHelped(Member& member, const proto::Channel& answer, core::Time now);
+  void OnSynced(MemberId id, Member& member, const proto::Channel& answer, core::Time now);
+  void Advance();
+
+  Effects& effects_;
+  const uint32_t shard_;
+  std::minstd_rand psns_;
+  uint64_t last_token_;
+  std::map<MemberId, Member> members_;
+  std::vector<Leaver> leavers_;
+  size_t unsynced_ = 0;
+
+  Phase phase_ = Phase::kIdle;
+  uint64_t token_ = 0;  // Of this attempt.
+  core::Time deadline_ = core::kNever;
+  MemberId helper_ = 0;
+  uint32_t initiator_ = 0;
+  uint32_t target_ = 0;  // Zero when there is none to trust.
+  uint32_t psn_ = 0;
+
+  int failed_attempts_ = 0;   // Since a member last synced.
+  int fruitless_breaks_ = 0;  // Since a send last succeeded.
+  uint64_t repairs_ = 0;
+};
+
+}  // namespace xrcbus::xrc
+
+#endif  // XRCBUS_XRC_REPAIR_H_
