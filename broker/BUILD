@@ -1,8 +1,113 @@
-load("//bazel:defs.bzl", "xrcbus_library")
+load("//bazel:defs.bzl", "xrcbus_library", "xrcbus_test")
+
+package(default_visibility = [
+    "//benchmarks:__subpackages__",
+    "//nats:__subpackages__",
+    "//server:__subpackages__",
+    "//tests:__subpackages__",
+])
+
+xrcbus_library(
+    name = "settings",
+    srcs = [
+        "access.cc",
+        "options.cc",
+        "stats.cc",
+    ],
+    hdrs = [
+        "access.h",
+        "options.h",
+        "stats.h",
+        "subscription_spec.h",
+    ],
+    deps = [
+        "//core:base",
+        "//verbs:address",
+        "@sys//:json",
+    ],
+)
+
+# One shard's messaging, with no I/O.
+xrcbus_library(
+    name = "router",
+    srcs = [
+        "record_log.cc",
+        "router.cc",
+        "router_publish.cc",
+        "session.cc",
+        "subject_cache.cc",
+        "subscription.cc",
+    ],
+    hdrs = [
+        "conflator.h",
+        "matcher.h",
+        "record_log.h",
+        "router.h",
+        "session.h",
+        "shard_state.h",
+        "stored_record.h",
+        "subject_cache.h",
+        "subscription.h",
+    ],
+    deps = [
+        ":settings",
+        "//core:streams",
+    ],
+)
 
 xrcbus_library(
     name = "broker",
-    hdrs = glob(["*.h"]),
-    visibility = ["//visibility:public"],
-    deps = ["//core:base"],
+    srcs = [
+        "attachment.h",
+        "baseline_bridge.cc",
+        "baseline_bridge.h",
+        "broker.cc",
+        "connection.cc",
+        "connection.h",
+        "connection_handshake.cc",
+        "coordinator.cc",
+        "coordinator.h",
+        "fabric.cc",
+        "fabric.h",
+        "host_channels.cc",
+        "host_channels.h",
+        "hub.cc",
+        "hub.h",
+        "interest.cc",
+        "listeners.cc",
+        "listeners.h",
+        "local_port.cc",
+        "local_port.h",
+        "local_session.cc",
+        "local_session.h",
+        "mailbox.cc",
+        "mailbox.h",
+        "rc_peers.cc",
+        "rc_peers.h",
+        "session_handle.cc",
+        "session_handle.h",
+        "session_table.cc",
+        "session_table.h",
+        "shard.cc",
+        "shard.h",
+    ],
+    hdrs = [
+        "broker.h",
+        "gateway.h",
+        "interest.h",
+    ],
+    deps = [
+        ":router",
+        ":settings",
+        "//core:control",
+        "//core:io",
+        "//rc_fallback",
+        "//xrc:host_channel",
+    ],
+)
+
+xrcbus_test(
+    name = "access_test",
+    srcs = ["access_test.cc"],
+    deps = [":settings"],
 )

@@ -40,7 +40,8 @@ class LocalClient {
     std::shared_ptr<const User> user = Access::Anyone();
     // Its subscriptions do not get its own messages.
     bool no_echo = false;
-    // Its subscriptions stand for another server's, so they are not this broker's Interest.
+    // Its subscriptions stand for another server's, so they are not this broker's Interest, a
+    // queue group prefers any other member, and their records carry proto::kMoreCopies.
     bool uplink = false;
   };
 
