@@ -1,9 +1,29 @@
 load("//bazel:defs.bzl", "xrcbus_library")
 
+filegroup(
+    name = "public_headers",
+    srcs = glob(["include/xrcbus/*.h"]),
+    visibility = ["//visibility:public"],
+)
+
+# The SDK. Only include/ is public.
 xrcbus_library(
     name = "client",
-    hdrs = glob(["include/xrcbus/*.h"]),
+    srcs = glob(
+        [
+            "*.cc",
+            "*.h",
+        ],
+        exclude = ["*_test.cc"],
+    ),
+    hdrs = [":public_headers"],
     includes = ["include"],
     visibility = ["//visibility:public"],
-    deps = ["@sys//:absl"],
+    deps = [
+        "//core:control",
+        "//core:io",
+        "//rc_fallback",
+        "//xrc:member",
+        "@sys//:absl",
+    ],
 )

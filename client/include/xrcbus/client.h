@@ -95,6 +95,8 @@ struct ConnectionInfo {
   std::string device;
   Transport transport = Transport::kRc;
   std::string fallback_reason;  // Why the transport is RC.
+  // Over XRC, why the client shares no domain with its host's other processes.
+  std::string private_domain_reason;
   size_t shards = 0;
   size_t max_payload = 0;
 };

@@ -1,0 +1,166 @@
+#include "client/dispatcher.h"
+
+#include <limits>
+
+#include "absl/cleanup/cleanup.h"
+
+namespace xrcbus::client {
+
+bool Dispatcher::stalled() const {
+  return unconfirmed_ != nullptr && !unconfirmed_->confirmed && unconfirmed_->active &&
+         state_.connected();
+}
+
+size_t Dispatcher::Run() {
+  thread_ = std::this_thread::get_id();
+  unconfirmed_ = nullptr;
+  // Also if a handler throws; its message then counts as handled.
+  const absl::Cleanup finish = [this] {
+    thread_ = {};
+    in_notice_ = false;
+    state_.Transmit(Publisher::Tails::kSend);
+    state_.monitor.Signal();
+  };
+  size_t ran = 0;
+  for (size_t items = state_.inbox.size(); items > 0; --items) {
+    if (state_.inbox.front().session != 0) {
+      if (!RunFrame(ran)) break;
+      if (items > 1) state_.Transmit(Publisher::Tails::kKeep);
+      continue;
+    }
+    in_notice_ = true;
+    {
+      Inbox::Notice notice = state_.inbox.TakeNotice();
+      const Unlocked unlocked(state_.monitor);
+      ran += std::exchange(notice, nullptr)();
+    }
+    in_notice_ = false;
+    state_.monitor.Signal();
+  }
+  return ran;
+}
+
+core::RecordReader& Dispatcher::ReaderFor(const Inbox::Item& item) {
+  if (std::exchange(readers_session_, item.session) != item.session) readers_.clear();
+  if (readers_.size() <= item.stream) readers_.resize(item.stream + 1);
+  std::unique_ptr<core::RecordReader>& reader = readers_[item.stream];
+  if (reader == nullptr) {
+    const bool present = item.session == state_.session;
+    reader = std::make_unique<core::RecordReader>(present ? state_.welcome.max_payload()
+                                                          : std::numeric_limits<uint32_t>::max());
+  }
+  return *reader;
+}
+
+bool Dispatcher::RunFrame(size_t& ran) {
+  // The inbox may move its items while the client is unlocked.
+  const Inbox::Item item = state_.inbox.front();
+  core::Unread unread = item.unread;
+  bool whole = false;
+  const absl::Cleanup finish = [&] {
+    if (whole) {
+      state_.inbox.Pop();
+    } else {
+      state_.inbox.front().unread = unread;
+    }
+  };
+  core::RecordReader& reader = ReaderFor(item);
+  proto::Record record;
+  core::RecordReader::Step step;
+  while ((step = reader.Peek(unread, record)) == core::RecordReader::kRecord) {
+    const Subscriptions::Pointer* found = state_.subscriptions.Find(record.subscription());
+    if (found == nullptr || !(*found)->active || !(*found)->handler) {
+      reader.Pop(unread);
+      continue;
+    }
+    const Subscriptions::Pointer subscription = *found;
+    if (subscription->cursor_session != item.session && item.session == state_.session) {
+      // Data can overtake the answer to the subscribe, which a cursor starts from.
+      if (!subscription->confirmed && state_.connected()) {
+        unconfirmed_ = subscription;
+        return false;
+      }
+      subscription->cursor = subscription->confirmed ? subscription->start : Cursor();
+      if (subscription->confirmed) subscription->cursor_session = item.session;
+    }
+    current_ = subscription.get();
+    current_session_ = item.session;
+    current_stream_ = item.stream;
+    const absl::Cleanup end_run = [this] {
+      Settle(true);
+      current_ = nullptr;
+      state_.monitor.Signal();
+    };
+    if (record.type() == proto::RecordType::kMessage) {
+      ran += RunMessages(*subscription, reader, unread, record);
+    } else {
+      const proto::RecordHeader notice = record.header();
+      reader.Pop(unread);
+      ran += RunNotice(*subscription, notice, item.session);
+    }
+  }
+  if (step != core::RecordReader::kEndOfFrame && state_.status.ok()) {
+    // Resuming would skip the rest of the frame in silence.
+    state_.Close(absl::DataLossError("a record from the broker is malformed"));
+    state_.keeper_bell.Ring();
+  }
+  whole = true;
+  return true;
+}
+
+size_t Dispatcher::RunMessages(SubscriptionState& subscription, core::RecordReader& reader,
+                               core::Unread& unread, proto::Record record) {
+  const Unlocked unlocked(state_.monitor);
+  Message message;
+  message.cursor_ = &subscription.cursor;
+  size_t ran = 0;
+  do {
+    message.subject_ = record.subject();
+    message.reply_ = record.reply();
+    message.headers_ = record.headers();
+    message.payload_ = record.payload();
+    message.redelivered_ = (record.flags() & proto::kRedelivered) != 0;
+    subscription.cursor.Advance(record.value());
+    started_ += record.size();
+    subscription.delivered.store(subscription.delivered.load(std::memory_order_relaxed) + 1,
+                                 std::memory_order_relaxed);
+    {
+      const absl::Cleanup pop = [&] { reader.Pop(unread); };
+      subscription.handler(message);
+    }
+    finished_.store(started_, std::memory_order_relaxed);
+    ++ran;
+  } while (reader.Peek(unread, record) == core::RecordReader::kRecord &&
+           record.subscription() == subscription.id &&
+           record.type() == proto::RecordType::kMessage &&
+           subscription.active.load(std::memory_order_relaxed));
+  return ran;
+}
+
+size_t Dispatcher::RunNotice(SubscriptionState& subscription, proto::RecordHeader notice,
+                             uint64_t session) {
+  if (notice.type == proto::RecordType::kGap) {
+    const Unlocked unlocked(state_.monitor);
+    return state_.ReportGap(subscription,
+                            notice.value == proto::kUnknownGap ? Gap{} : Gap{notice.value});
+  }
+  if (notice.type != proto::RecordType::kEnd) return 0;
+  const bool drained = notice.value == static_cast<uint64_t>(proto::EndStatus::kDrained);
+  if (drained && (session != state_.session || --subscription.ends_missing > 0)) return 0;
+  state_.subscriptions.Remove(subscription);
+  state_.publisher.Hold(state_.subscriptions.has_unawaited());
+  if (drained) return 0;
+  const Unlocked unlocked(state_.monitor);
+  return state_.ReportEnd(subscription, absl::ResourceExhaustedError(
+                                            "too slow: its limit of pending bytes was reached"));
+}
+
+void Dispatcher::Settle(bool leaving) {
+  const uint64_t handled = leaving ? started_ : finished_.load(std::memory_order_relaxed);
+  if (current_ == nullptr || handled <= settled_) return;
+  const uint64_t bytes = handled - std::exchange(settled_, handled);
+  if (current_session_ == state_.session)
+    state_.feedback->Consumed(*current_, current_stream_, bytes);
+}
+
+}  // namespace xrcbus::client

@@ -1,0 +1,66 @@
+// Runs the application's handlers on what is in the inbox. One thread does so at a time, and the
+// client is unlocked for each run of messages of one subscription.
+
+#ifndef XRCBUS_CLIENT_DISPATCHER_H_
+#define XRCBUS_CLIENT_DISPATCHER_H_
+
+#include <atomic>
+#include <cstdint>
+#include <memory>
+#include <thread>
+#include <vector>
+
+#include "client/state.h"
+
+namespace xrcbus::client {
+
+// Every call needs the lock.
+class Dispatcher {
+ public:
+  explicit Dispatcher(State& state) : state_(state) {}
+
+  // Whether Run would do anything.
+  bool ready() const { return !state_.inbox.empty() && !running() && !stalled(); }
+  // Handles what is in the inbox now, and returns how many handlers it ran.
+  size_t Run();
+
+  bool running() const { return thread_ != std::thread::id(); }
+  bool in_handler() const { return running() && thread_ == std::this_thread::get_id(); }
+  // Whether one of the subscription's handlers may be running.
+  bool busy_with(const SubscriptionState& subscription) const {
+    return in_notice_ || current_ == &subscription;
+  }
+
+  // Brings the running subscription's account up to date, since a run may take long. A handler that
+  // is `leaving` counts its own message as handled.
+  void Settle(bool leaving = false);
+
+ private:
+  bool stalled() const;
+  // False if it must wait for the broker's answer to a subscribe.
+  bool RunFrame(size_t& ran);
+  size_t RunMessages(SubscriptionState& subscription, core::RecordReader& reader,
+                     core::Unread& unread, proto::Record record);
+  size_t RunNotice(SubscriptionState& subscription, proto::RecordHeader notice, uint64_t session);
+  core::RecordReader& ReaderFor(const Inbox::Item& item);
+
+  State& state_;
+  std::thread::id thread_;
+  bool in_notice_ = false;
+  Subscriptions::Pointer unconfirmed_;  // What the front of the inbox waits for.
+
+  uint64_t readers_session_ = 0;
+  std::vector<std::unique_ptr<core::RecordReader>> readers_;  // By stream.
+
+  // The present run. The counts are of record bytes, and only ever rise.
+  SubscriptionState* current_ = nullptr;
+  uint64_t current_session_ = 0;
+  uint16_t current_stream_ = 0;
+  uint64_t started_ = 0;  // The dispatching thread's own.
+  std::atomic<uint64_t> finished_ = 0;
+  uint64_t settled_ = 0;
+};
+
+}  // namespace xrcbus::client
+
+#endif  // XRCBUS_CLIENT_DISPATCHER_H_

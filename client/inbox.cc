@@ -1,0 +1,69 @@
+#include "client/inbox.h"
+
+namespace xrcbus::client {
+
+Inbox::~Inbox() {
+  for (; !items_.empty(); items_.pop_front()) {
+    if (items_.front().copy != nullptr) frames_.Give(items_.front().copy);
+  }
+}
+
+void Inbox::Add(const proto::Frame& frame, uint64_t session, Lease lease, bool in_place) {
+  Item item = {core::UnreadOf(frame), session, frame.header.stream};
+  if (in_place && leases_ < kHeldInPlace) {
+    ++leases_;
+    item.lease = lease;
+    items_.push_back(item);
+    return;
+  }
+  // Small frames share a copy, but not with the front, which may be in a handler. A frame that
+  // begins a large record is full, so nothing is ever put after half a record.
+  Item* last = items_.size() > 1 ? &items_.back() : nullptr;
+  if (last != nullptr && last->copy != nullptr && last->session == session &&
+      last->stream == item.stream && !last->unread.continues && !item.unread.continues &&
+      last->unread.body.size() + frame.body.size() <= core::FramePool::kBufferSize) {
+    last->unread.body = {last->copy,
+                         proto::CopyBytes(last->copy + last->unread.body.size(), frame.body)};
+  } else {
+    ++copies_;
+    item.copy = frames_.Take();
+    item.unread.body = {item.copy, proto::CopyBytes(item.copy, frame.body)};
+    items_.push_back(item);
+  }
+  lease.Release();
+}
+
+void Inbox::Add(Notice notice) {
+  items_.push_back({});
+  notices_.push_back(std::move(notice));
+}
+
+Inbox::Notice Inbox::TakeNotice() {
+  Notice notice = std::move(notices_.front());
+  notices_.pop_front();
+  items_.pop_front();
+  return notice;
+}
+
+void Inbox::Pop() {
+  const Item& item = items_.front();
+  if (item.copy != nullptr) {
+    --copies_;
+    frames_.Give(item.copy);
+  } else if (item.lease.pool != nullptr) {
+    --leases_;
+    item.lease.Release();
+  } else if (--orphans_ == 0) {
+    orphans_memory_.clear();
+  }
+  items_.pop_front();
+}
+
+void Inbox::Outlive(const Connection& connection) {
+  if (leases_ == 0) return;
+  for (size_t i = 0; i < items_.size(); ++i) items_[i].lease = {};
+  orphans_ += std::exchange(leases_, 0);
+  for (auto& pages : connection.receive_memory()) orphans_memory_.push_back(std::move(pages));
+}
+
+}  // namespace xrcbus::client

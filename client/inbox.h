@@ -1,0 +1,64 @@
+// What waits for Poll, in order: frames, and notices that must run between them. A frame that is
+// about to be handled stays in its receive buffer; any other is copied out, so that the receive
+// queue never depends on the application.
+
+#ifndef XRCBUS_CLIENT_INBOX_H_
+#define XRCBUS_CLIENT_INBOX_H_
+
+#include <cstdint>
+#include <deque>
+#include <functional>
+#include <memory>
+#include <vector>
+
+#include "client/connection.h"
+#include "core/frame_pool.h"
+#include "core/record_reader.h"
+#include "core/ring.h"
+
+namespace xrcbus::client {
+
+class Inbox {
+ public:
+  // Runs with the client unlocked, and returns how many of the application's handlers it ran.
+  using Notice = std::function<size_t()>;
+
+  struct Item {
+    core::Unread unread;
+    uint64_t session = 0;  // Zero for a notice.
+    uint16_t stream = 0;
+    char* copy = nullptr;
+    Lease lease;  // Without a copy; its pool is null once the connection has gone.
+  };
+
+  ~Inbox();
+
+  bool empty() const { return items_.empty(); }
+  size_t size() const { return items_.size(); }
+  size_t parked_bytes() const { return copies_ * core::FramePool::kBufferSize; }
+
+  void Add(const proto::Frame& frame, uint64_t session, Lease lease, bool in_place);
+  void Add(Notice notice);
+
+  // The front's bytes stay where they are until Pop, even if the connection ends.
+  Item& front() { return items_.front(); }
+  Notice TakeNotice();
+  void Pop();
+
+  // Before the connection's receive buffers go.
+  void Outlive(const Connection& connection);
+  void Trim() { frames_.Trim(); }
+
+ private:
+  core::FramePool frames_;
+  core::Ring<Item> items_;
+  std::deque<Notice> notices_;
+  size_t copies_ = 0;
+  size_t leases_ = 0;
+  size_t orphans_ = 0;  // Items in the buffers of connections that have gone.
+  std::vector<std::shared_ptr<verbs::Pages>> orphans_memory_;
+};
+
+}  // namespace xrcbus::client
+
+#endif  // XRCBUS_CLIENT_INBOX_H_
