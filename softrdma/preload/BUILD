@@ -1,0 +1,17 @@
+load("//bazel:defs.bzl", "xrcbus_binary")
+
+xrcbus_binary(
+    name = "libsoftrdma-preload.so",
+    srcs = [
+        "rdma_cm.cc",
+        "refuse.h",
+        "verbs.cc",
+    ],
+    linkopts = ["-Wl,--version-script=$(location exports.lds)"],
+    linkshared = True,
+    visibility = ["//visibility:public"],
+    deps = [
+        "exports.lds",
+        "//softrdma",
+    ],
+)

@@ -1,0 +1,6 @@
+#!/bin/bash
+# Runs the suite on the device that has $XRCBUS_TEST_ADDRESS. Loopback means the software device.
+case ${XRCBUS_TEST_ADDRESS:-127.0.0.1} in
+  127.* | ::1 | localhost) export LD_PRELOAD=$PWD/softrdma/preload/libsoftrdma-preload.so ;;
+esac
+exec tests/conformance/conformance "$@"
