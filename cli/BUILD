@@ -72,7 +72,6 @@ xrcbus_library(
 
 xrcbus_binary(
     name = "xrcbus",
-    tags = ["manual"],
     srcs = ["main.cc"],
     visibility = ["//visibility:public"],
     deps = [
@@ -87,7 +86,6 @@ xrcbus_binary(
 
 xrcbus_test(
     name = "units_test",
-    tags = ["manual"],
     size = "small",
     srcs = ["units_test.cc"],
     deps = [
