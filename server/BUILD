@@ -14,7 +14,6 @@ xrcbus_library(
     ),
     hdrs = glob(["*.h"]),
     copts = LIGHTLY,
-    tags = ["manual"],
     deps = [
         "//broker",
         "//core:base",
@@ -34,7 +33,6 @@ xrcbus_binary(
     srcs = ["main.cc"],
     copts = LIGHTLY,
     visibility = ["//visibility:public"],
-    tags = ["manual"],
     deps = [
         ":server",
         "//bazel:sanitizer_defaults",
@@ -44,6 +42,5 @@ xrcbus_binary(
 xrcbus_test(
     name = "server_test",
     srcs = ["server_test.cc"],
-    tags = ["manual"],
     deps = [":server"],
 )

@@ -15,7 +15,6 @@ xrcbus_library(
     ],
     copts = ["-O1"],
     visibility = ["//cli:__pkg__"],
-    tags = ["manual"],
     deps = [
         "//client",
         "//core:base",
@@ -27,7 +26,6 @@ xrcbus_library(
 xrcbus_test(
     name = "checks_test",
     srcs = ["checks_test.cc"],
-    tags = ["manual"],
     deps = [
         ":doctor",
         "//tests/support",
