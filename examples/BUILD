@@ -5,7 +5,6 @@ package(default_visibility = ["//tests:__subpackages__"])
 [
     xrcbus_binary(
         name = name,
-        tags = ["manual"],
         srcs = [
             name + ".cc",
             "or_exit.h",

@@ -8,7 +8,6 @@ PROGRAMS = [
 # tools/test also runs this one on Soft-RoCE, and on a card.
 xrcbus_test(
     name = "transport_test",
-    tags = ["manual"],
     srcs = ["transport_test.cc"],
     data = PROGRAMS,
     deps = [
@@ -20,7 +19,6 @@ xrcbus_test(
 
 xrcbus_test(
     name = "cli_test",
-    tags = ["manual"],
     srcs = [
         "cli_bench_test.cc",
         "cli_test.cc",
@@ -31,7 +29,6 @@ xrcbus_test(
 
 genrule(
     name = "sdk_manual_source",
-    tags = ["manual"],
     srcs = ["//docs:sdk.md"],
     outs = ["sdk_manual.cc"],
     cmd = "sed -n '/^```cpp$$/,/^```$$/{/^```/!p}' $< >$@",
@@ -40,7 +37,6 @@ genrule(
 # All the C++ of docs/sdk.md, as one program.
 xrcbus_binary(
     name = "sdk_manual",
-    tags = ["manual"],
     testonly = True,
     srcs = ["sdk_manual.cc"],
     deps = [
@@ -51,7 +47,6 @@ xrcbus_binary(
 
 xrcbus_test(
     name = "examples_test",
-    tags = ["manual"],
     srcs = ["examples_test.cc"],
     data = PROGRAMS + [
         ":sdk_manual",
