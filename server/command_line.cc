@@ -18,8 +18,8 @@ using core::Cat;
 
 constexpr char kIntroduction[] = R"(Usage: xrcbus-broker [OPTION]...
 
-The xrcbus publish/subscribe broker. It serves RDMA clients over XRC, or RC where
-XRC is not to be had, and prints "listening on ADDR:PORT" when it is ready.
+The xrcbus publish/subscribe broker. It serves RDMA clients over XRC, with RC
+as the fallback, and prints "listening on ADDR:PORT" when it is ready.
 
 General:
   --config FILE               Read settings and users from a TOML file. Every

@@ -152,6 +152,10 @@ void CheckServer(const std::string& server, const ClientOptions& options, Report
   const ConnectionInfo info = client->info();
   if (info.transport == Transport::kXrc) {
     report.Ok(server, Cat("connected over xrc, which both ends have; shards: ", info.shards));
+    if (!info.private_domain_reason.empty()) {
+      report.Warn(server, Cat("this process shares no host channel: ", info.private_domain_reason),
+                  "see the warnings above; the broker spends a QP for each shard and process");
+    }
   } else if (options.transports == Transports::kRcOnly) {
     report.Ok(server, "connected over rc, as --transports asks");
   } else {

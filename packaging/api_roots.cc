@@ -1,0 +1,16 @@
+// The linker takes from //client only the objects that something refers to. This refers to each
+// part of the API, so that libxrcbus.so has them all.
+
+#include <tuple>
+
+#include "xrcbus/client.h"
+
+namespace xrcbus {
+namespace {
+
+[[gnu::used]] constexpr std::tuple kRoots = {
+    &CheckPattern,    &CheckSubject,         &Claim::Commit, &Client::Connect,
+    &Message::cursor, &Subscription::active, &Version};
+
+}  // namespace
+}  // namespace xrcbus

@@ -1,0 +1,18 @@
+# find_package(xrcbus) defines the target xrcbus::xrcbus.
+
+include(CMakeFindDependencyMacro)
+find_dependency(absl CONFIG)
+
+if(NOT TARGET xrcbus::xrcbus)
+  # /lib may be a link to /usr/lib.
+  get_filename_component(_xrcbus_prefix "${CMAKE_CURRENT_LIST_DIR}" REALPATH)
+  get_filename_component(_xrcbus_prefix "${_xrcbus_prefix}/../../.." ABSOLUTE)
+  add_library(xrcbus::xrcbus SHARED IMPORTED)
+  set_target_properties(xrcbus::xrcbus PROPERTIES
+    IMPORTED_LOCATION "${_xrcbus_prefix}/lib/libxrcbus.so.0"
+    IMPORTED_SONAME libxrcbus.so.0
+    INTERFACE_COMPILE_FEATURES cxx_std_20
+    INTERFACE_INCLUDE_DIRECTORIES "${_xrcbus_prefix}/include"
+    INTERFACE_LINK_LIBRARIES "absl::status;absl::statusor;absl::strings;absl::time")
+  unset(_xrcbus_prefix)
+endif()

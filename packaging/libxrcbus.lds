@@ -1,0 +1,15 @@
+/* What libxrcbus.so exports: the names in include/xrcbus/, and nothing else. */
+XRCBUS_0 {
+  global:
+    extern "C++" {
+      xrcbus::CheckPattern*;
+      xrcbus::CheckSubject*;
+      xrcbus::Claim::*;
+      xrcbus::Client::*;
+      xrcbus::Message::*;
+      xrcbus::Subscription::*;
+      xrcbus::Version*;
+    };
+  local:
+    *;
+};

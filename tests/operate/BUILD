@@ -1,0 +1,25 @@
+load("//bazel:defs.bzl", "xrcbus_test")
+
+xrcbus_test(
+    name = "operate_test",
+    srcs = glob([
+        "*.cc",
+        "*.h",
+    ]),
+    data = [
+        "//docs:configuration.md",
+        "//cli:xrcbus",
+        "//packaging:broker.toml",
+        "//server:xrcbus-broker",
+    ],
+    tags = ["manual"],  # Until the NATS listener is built.
+    deps = [
+        "//client",
+        "//core:base",
+        "//core:control",
+        "//proto:control",
+        "//proto:wire",
+        "//tests/support",
+        "//verbs",
+    ],
+)

@@ -1,0 +1,6 @@
+cmake_minimum_required(VERSION 3.16)
+project(consumer CXX)
+
+find_package(xrcbus 0.1 REQUIRED)
+add_executable(consumer main.cc)
+target_link_libraries(consumer PRIVATE xrcbus::xrcbus)

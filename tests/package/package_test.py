@@ -1,0 +1,222 @@
+"""Uses the packages and an installed prefix as their users do. Run it with tests/package/check."""
+
+import contextlib
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import time
+import urllib.request
+from collections.abc import Iterator
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+CONSUMER = Path(__file__).resolve().parent / "consumer"
+PATIENCE = 120
+BUILD_PATIENCE = 3600
+Environment = dict[str, str]
+EMPTY: Environment = {}
+
+
+def run(*command: str | Path, cwd: Path = Path("/"), env: Environment | None = None,
+        stdin: str = "") -> str:
+    """Returns standard output and standard error of a command that must succeed."""
+    done = subprocess.run(command, cwd=cwd, env=env, input=stdin, text=True, timeout=BUILD_PATIENCE,
+                          stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
+    assert done.returncode == 0, f"{command}:\n{done.stdout}"
+    return done.stdout
+
+
+@contextlib.contextmanager
+def started(command: list[str | Path], ready: str, output: Path,
+            stop: bool) -> Iterator[str]:
+    """Runs a program with no environment. Yields its standard error once that holds `ready`."""
+    log = output.with_suffix(".log")
+    with output.open("wb") as out, log.open("wb") as err:
+        process = subprocess.Popen(command, cwd="/", env=EMPTY, stdout=out, stderr=err)
+    try:
+        deadline = time.monotonic() + PATIENCE
+        while not re.search(f"{ready}.*\n", log.read_text()):
+            assert process.poll() is None and time.monotonic() < deadline, log.read_text()
+            time.sleep(0.02)
+        yield log.read_text()
+        if stop:
+            process.terminate()
+        assert process.wait(PATIENCE) == 0, log.read_text()
+    finally:
+        process.kill()
+        process.wait()
+
+
+@contextlib.contextmanager
+def broker(prefix: Path, scratch: Path, *flags: str | Path) -> Iterator[dict[str, str]]:
+    """Yields the broker's addresses, under the words that announce them."""
+    command: list[str | Path] = [prefix / "bin/xrcbus-broker", "--listen", "127.0.0.1:0", *flags]
+    with started(command, "listening on", scratch / "broker.out", stop=True) as log:
+        yield dict(re.findall(r"^(listening on|serving \w+ at) (\S+)$", log, re.MULTILINE))
+
+
+def assert_consumer_works(program: Path, prefix: Path, scratch: Path, env: Environment) -> None:
+    version = run(prefix / "bin/xrcbus-broker", "--version").split()[-1]
+    with broker(prefix, scratch) as addresses:
+        assert run(program, addresses["listening on"], env=env) == f"hello.sdk {version}\n"
+
+
+@pytest.fixture(scope="session")
+def debs(tmp_path_factory: pytest.TempPathFactory) -> dict[str, Path]:
+    directory = tmp_path_factory.mktemp("debs")
+    run(ROOT / "tools/package", directory)
+    return {deb.name.split("_")[0]: deb for deb in directory.iterdir()}
+
+
+@pytest.fixture(scope="session")
+def unpacked(debs: dict[str, Path], tmp_path_factory: pytest.TempPathFactory) -> Path:
+    """The /usr of all the packages."""
+    root = tmp_path_factory.mktemp("unpacked")
+    for deb in debs.values():
+        run("dpkg-deb", "--extract", deb, root)
+    return root / "usr"
+
+
+@pytest.fixture(scope="session")
+def installed(tmp_path_factory: pytest.TempPathFactory) -> Path:
+    """A prefix from a fresh clone. The clone is then removed, and the prefix moved."""
+    scratch = tmp_path_factory.mktemp("installed")
+    clone = scratch / "clone"
+    run("git", "clone", ROOT.as_uri(), clone)
+    try:
+        run(clone / "tools/install", "first place", cwd=scratch)
+    finally:
+        run("bazel", "clean", "--expunge", cwd=clone)
+    shutil.rmtree(clone)
+    return (scratch / "first place").rename(scratch / "prefix")
+
+
+@pytest.fixture(params=["unpacked", "installed"])
+def prefix(request: pytest.FixtureRequest) -> Path:
+    return Path(request.getfixturevalue(request.param))
+
+
+def test_main_job(prefix: Path, tmp_path: Path) -> None:
+    lines = "".join(f"line {number}\n" for number in range(100_000))
+    with broker(prefix, tmp_path, "--shards", "2") as addresses:
+        with contextlib.ExitStack() as subscribers:
+            cli = prefix / "bin/xrcbus"
+            server = ["--server", addresses["listening on"]]
+            for transport in "xrc", "rc":
+                subscribers.enter_context(started(
+                    [cli, "sub", "file.>", "--count", "100000", "--format", "raw",
+                     "--transports", transport, *server],
+                    f"over {transport}", tmp_path / f"{transport}.out", stop=False))
+            run(cli, "pub", "file.lines", *server, env=EMPTY, stdin=lines)
+    for transport in "xrc", "rc":
+        arrived_whole = (tmp_path / f"{transport}.out").read_text() == lines
+        assert arrived_whole, transport
+
+
+def test_pkg_config(prefix: Path, tmp_path: Path) -> None:
+    flags = run("pkg-config", "--cflags", "--libs", "xrcbus",
+                env={**os.environ, "PKG_CONFIG_PATH": str(prefix / "lib/pkgconfig")})
+    program = tmp_path / "consumer"
+    run("g++", "-std=c++20", CONSUMER / "main.cc", *shlex.split(flags), "-o", program)
+    # The package leaves it to the loader to search /usr/lib.
+    env = {"LD_LIBRARY_PATH": str(prefix / "lib")} if prefix.name == "usr" else {}
+    assert_consumer_works(program, prefix, tmp_path, env)
+
+
+def test_cmake(unpacked: Path, tmp_path: Path) -> None:
+    run("cmake", "-S", CONSUMER, "-B", tmp_path, f"-DCMAKE_PREFIX_PATH={unpacked}")
+    run("cmake", "--build", tmp_path)
+    assert_consumer_works(tmp_path / "consumer", unpacked, tmp_path, EMPTY)
+
+
+def test_another_bazel_workspace(unpacked: Path, tmp_path: Path) -> None:
+    workspace = Path(shutil.copytree(CONSUMER, tmp_path / "workspace"))
+    template = (CONSUMER / "WORKSPACE.in").read_text()
+    (workspace / "WORKSPACE").write_text(template.replace("@CHECKOUT@", str(ROOT)))
+    try:
+        run("bazel", "build", "--cxxopt=-std=c++20", "//:consumer", cwd=workspace)
+        assert_consumer_works(workspace / "bazel-bin/consumer", unpacked, tmp_path, EMPTY)
+    finally:
+        run("bazel", "clean", "--expunge", cwd=workspace)
+
+
+def test_install_makes_the_documented_files(installed: Path) -> None:
+    files = {str(path.relative_to(installed)) for path in installed.rglob("*") if path.is_file()}
+    headers = {f"include/xrcbus/{path.name}" for path in ROOT.glob("client/include/xrcbus/*")}
+    assert files == headers | {
+        "bin/xrcbus", "bin/xrcbus-broker", "lib/libxrcbus.so", "lib/libxrcbus.so.0",
+        "lib/libsoftrdma-preload.so", "lib/pkgconfig/xrcbus.pc",
+        "lib/cmake/xrcbus/xrcbus-config.cmake", "lib/cmake/xrcbus/xrcbus-config-version.cmake"}
+
+
+def test_library_has_a_soname_and_exports_exactly_its_api(unpacked: Path) -> None:
+    library = unpacked / "lib/libxrcbus.so"
+    assert "soname: [libxrcbus.so.0]" in run("readelf", "--dynamic", library)
+    headers = "".join(path.read_text() for path in (unpacked / "include/xrcbus").iterdir())
+    declared = re.findall(r"class XRCBUS_EXPORT (\w+)|^XRCBUS_EXPORT \S+ (\w+)\(", headers, re.M)
+    symbols = run("nm", "--dynamic", "--defined-only", "--demangle", "-j", library).splitlines()
+    exported = {re.sub(r"^xrcbus::(\w+).*", r"\1", symbol) for symbol in symbols}
+    assert exported - {"XRCBUS_0"} == {"".join(names) for names in declared}
+
+
+def test_preload_library_serves_a_stock_tool(unpacked: Path) -> None:
+    env = {**os.environ, "LD_PRELOAD": str(unpacked / "lib/libsoftrdma-preload.so")}
+    assert "softrdma0" in run("ibv_devices", env=env)
+
+
+def test_packages_name_the_libraries_they_need(debs: dict[str, Path]) -> None:
+    assert set(debs) == {"xrcbus", "xrcbus-broker", "libxrcbus0", "libxrcbus-dev", "softrdma"}
+    for name in "xrcbus", "xrcbus-broker", "libxrcbus0":
+        assert "librdmacm1" in run("dpkg-deb", "--field", debs[name], "Depends")
+    assert "libxrcbus0 (= " in run("dpkg-deb", "--field", debs["libxrcbus-dev"], "Depends")
+    run("apt-get", "--simulate", "install", *debs.values())
+
+
+@pytest.mark.parametrize(("page", "flag"), [("man1/xrcbus.1.gz", "--on-slow"),
+                                            ("man8/xrcbus-broker.8.gz", "--resume-window")])
+def test_man_pages_render(unpacked: Path, page: str, flag: str) -> None:
+    source = run("zcat", unpacked / "share/man" / page)
+    assert run("groff", "-man", "-Tascii", "-ww", "-z", stdin=source) == ""
+    assert flag in run("groff", "-man", "-Tascii", "-P-cbou", stdin=source)
+
+
+def test_unit_is_valid_and_hardened(unpacked: Path, tmp_path: Path) -> None:
+    root = unpacked.parent
+    text = (root / "lib/systemd/system/xrcbus-broker.service").read_text()
+    unit = tmp_path / "xrcbus-broker.service"
+    unit.write_text(text.replace("=/usr/bin/xrcbus", f"={unpacked}/bin/xrcbus"))
+    assert unit.name not in run("systemd-analyze", "verify", "--man=no", unit)
+    run("systemd-analyze", "security", "--offline=yes", "--threshold=20", unit)
+
+    (start,) = re.findall(r"^ExecStart=\S+ (.*)", text, re.MULTILINE)
+    flags = start.replace("/etc/", f"{root}/etc/").replace("group xrcbus", f"group {os.getgid()}")
+    with broker(unpacked, tmp_path, *flags.split()) as addresses:
+        run(unpacked / "bin/xrcbus", "doctor", "--server", addresses["listening on"], env=EMPTY)
+
+
+def promtool(scratch: Path) -> Path:
+    """Debian's package would also start a Prometheus server, so it is unpacked, not installed."""
+    if found := shutil.which("promtool"):
+        return Path(found)
+    run("apt-get", "download", "prometheus", cwd=scratch)
+    run("dpkg-deb", "--extract", *scratch.glob("prometheus_*.deb"), scratch / "prometheus")
+    return scratch / "prometheus/usr/bin/promtool"
+
+
+def test_promtool_accepts_the_metrics(unpacked: Path, tmp_path: Path) -> None:
+    with broker(unpacked, tmp_path, "--http-listen", "127.0.0.1:0") as addresses:
+        cli = unpacked / "bin/xrcbus"
+        server = ["--server", addresses["listening on"]]
+        name = os.fsdecode(b'a"} 1\n# \\ \xff')
+        with started([cli, "sub", "a", "--count", "1", "--name", name, *server], "subscribed",
+                     tmp_path / "sub.out", stop=False):
+            direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+            url = f"http://{addresses['serving HTTP at']}/metrics"
+            metrics = direct.open(url, timeout=PATIENCE).read().decode()
+            run(cli, "pub", "a", "end", *server, env=EMPTY)
+    assert "xrcbus_client_pending_bytes{" in metrics
+    assert run(promtool(tmp_path), "check", "metrics", stdin=metrics) == ""
