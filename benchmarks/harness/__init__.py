@@ -1,0 +1,1 @@
+"""Runs the benchmarks and reports them; benchmarks/run starts it."""

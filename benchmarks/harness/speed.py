@@ -1,0 +1,113 @@
+"""The sections that time messages on this host."""
+
+from harness.contenders import Run, Work
+from harness.results import Column, Findings, Series, best
+
+LATENCY = Work("latency")
+THROUGHPUT = Work("throughput")
+
+P50 = Column("p50, us", "p50_us")
+P99 = Column("p99, us", "p99_us")
+P999 = Column("p99.9, us", "p999_us")
+RATE = Column("million messages a second", "msgs_per_s", 1e6)
+BANDWIDTH = Column("GB a second", "bytes_per_s", 1e9)
+
+
+def ratio(column: Column, above: Series, below: Series) -> float:
+    return above.median(column.key) / below.median(column.key)
+
+
+def latency(run: Run, findings: Findings) -> None:
+    xrc, rc, _, nats, _, iceoryx, verbs, floor = field = run.race(findings, {
+        "xrcbus, XRC, spinning": run.xrcbus(LATENCY, spin=True),
+        "xrcbus, RC, spinning": run.xrcbus(LATENCY, "rc", spin=True),
+        "xrcbus, XRC, default waiting": run.xrcbus(LATENCY),
+        "nats-server": run.peer("nats", LATENCY),
+        "ZeroMQ proxy": run.peer("zeromq", LATENCY),
+        "iceoryx relay": run.peer("iceoryx", LATENCY),
+        "bare verbs ping-pong": run.peer("verbs", LATENCY),
+        "bare relay, the floor": run.peer("floor", LATENCY),
+    })
+    findings.compare("64 B, publish to receipt", field, P50, P99, P999)
+    findings.bars(field, P50, log=True)
+    for measure, value, relation, bound in (
+            ("p50: nats-server over XRC", ratio(P50, nats, xrc), "at least", 40),
+            ("p50: iceoryx over XRC", ratio(P50, iceoryx, xrc), "over", 1),
+            ("p50: XRC over bare verbs", ratio(P50, xrc, verbs), "at most", 2),
+            ("p50: bare verbs over the floor", ratio(P50, verbs, floor), "at most", 3),
+            ("p99: nats-server over XRC", ratio(P99, nats, xrc), "at least", 25),
+            ("p50: RC fallback over XRC", ratio(P50, rc, xrc), "at most", 1.2)):
+        findings.target(measure, xrc.device(), value, relation, bound)
+
+
+def throughput(run: Run, findings: Findings) -> None:
+    xrc, rc, nats, zeromq, iceoryx, _ = field = run.race(findings, {
+        "xrcbus, XRC": run.xrcbus(THROUGHPUT),
+        "xrcbus, RC": run.xrcbus(THROUGHPUT, "rc"),
+        "nats-server": run.peer("nats", THROUGHPUT),
+        "ZeroMQ proxy": run.peer("zeromq", THROUGHPUT),
+        "iceoryx relay": run.peer("iceoryx", THROUGHPUT),
+        "bare relay, the floor": run.peer("floor", THROUGHPUT),
+    })
+    findings.compare("64 B, one to one", field, RATE)
+    findings.bars(field, RATE, log=True)
+    findings.target("64 B messages a second: XRC over the best peer", xrc.device(),
+                    xrc.median(RATE.key) / best(RATE.key, nats, zeromq, iceoryx), "at least", 10)
+    findings.target("64 B messages a second: RC fallback over XRC", xrc.device(),
+                    ratio(RATE, rc, xrc), "at least", 0.8)
+
+
+def against_sockets(run: Run, findings: Findings, work: Work, what: str, column: Column,
+                    bound: float) -> None:
+    xrc, _, nats, zeromq = field = run.race(findings, {
+        "xrcbus, XRC": run.xrcbus(work),
+        "xrcbus, RC": run.xrcbus(work, "rc"),
+        "nats-server": run.peer("nats", work),
+        "ZeroMQ proxy": run.peer("zeromq", work),
+    })
+    findings.compare(what, field, column)
+    findings.bars(field, column)
+    findings.target(f"{what}: XRC over the better of nats-server and ZeroMQ", xrc.device(),
+                    xrc.median(column.key) / best(column.key, nats, zeromq), "at least", bound)
+
+
+def large(run: Run, findings: Findings) -> None:
+    against_sockets(run, findings, Work("throughput", size=1 << 20), "1 MiB, one to one",
+                    BANDWIDTH, 2)
+
+
+def fanout(run: Run, findings: Findings) -> None:
+    against_sockets(run, findings, Work("throughput", subscribers=16), "64 B, one to 16",
+                    Column("million deliveries a second", RATE.key, RATE.unit), 5)
+
+
+def crowd(run: Run, findings: Findings) -> None:
+    clients, each = (2, 5) if run.quick else (10, 50)
+    crowds = ((clients, each), (10 * clients, each // 10 or 1), (clients, 10 * each))
+    for work, column in ((LATENCY, P50), (THROUGHPUT, RATE)):
+        few, *more = field = run.race(findings, {
+            f"{work.kind}, {size[0]} idle clients, {size[0] * size[1]:,} subscriptions":
+                run.xrcbus(work, spin=work is LATENCY, crowd=size) for size in crowds})
+        findings.compare("64 B over XRC", field, column)
+        for series, what in zip(more, ("idle clients", "unrelated subscriptions")):
+            slower = ratio(P50, series, few) if work is LATENCY else ratio(RATE, few, series)
+            findings.target(f"{work.kind}: slower with 10 x the {what}", few.device(),
+                            100 * (slower - 1), "under", 10, "%")
+
+
+def nats_listener(run: Run, findings: Findings) -> None:
+    listening = ("--nats-listen", "127.0.0.1:0")
+    for work, column, relation in ((LATENCY, P50, "at most"), (THROUGHPUT, RATE, "at least")):
+        spin = work is LATENCY
+        ours, theirs, off, on = field = run.race(findings, {
+            f"{work.kind}, libnats on xrcbus-broker": run.peer("nats+xrcbus", work),
+            f"{work.kind}, libnats on nats-server": run.peer("nats", work),
+            f"{work.kind}, XRC, listener off": run.xrcbus(work, spin=spin),
+            f"{work.kind}, XRC, listener idle": run.xrcbus(work, spin=spin, flags=listening),
+        })
+        findings.compare("64 B", field, column)
+        what = "p50" if spin else "messages a second"
+        findings.target(f"libnats, {what}: xrcbus-broker over nats-server", theirs.device(),
+                        ratio(column, ours, theirs), relation, 1)
+        findings.target(f"XRC, {what}: moved by an idle NATS listener", off.device(),
+                        100 * abs(ratio(column, on, off) - 1), "under", 5, "%")
