@@ -46,6 +46,8 @@ Cq::Cq(Node& node, const ibv_cq& base, uint32_t index)
       entries_(std::make_unique_for_overwrite<Completion[]>(base.cqe)) {
   record_.armed.store(0);
   record_.fired.store(0);
+  record_.entries.store(cqe);
+  record_.merging.store(0);
   record_.bell.store(channel == nullptr ? kNodeBell : ChannelOf(channel).bell);
 }
 
@@ -57,6 +59,7 @@ int Cq::Poll(int wanted, ibv_wc* out) {
   }
   WatchReadySources();
   taken += PollSources(wanted - taken, out + taken);
+  if (xrc_sources_ > 1) taken += MergeXrcSources(wanted - taken, out + taken);
   return taken + TakeWaiting(wanted - taken, out + taken);
 }
 
@@ -91,7 +94,7 @@ void Cq::WatchReadySources() {
         const auto found = sources_.find(word * 64 + std::countr_zero(bits));
         if (found == sources_.end()) continue;
         Source& source = found->second;
-        source.queue->Watch(this);
+        source.queue->Watch(*this);
         if (!std::exchange(source.watched, true)) watched_.push_back(&source);
       }
     }
@@ -104,17 +107,46 @@ int Cq::PollSources(int wanted, ibv_wc* out) {
   for (size_t left = watched_.size(); left > 0 && taken < wanted; --left) {
     if (turn_ >= watched_.size()) turn_ = 0;
     Source& source = *watched_[turn_];
-    const int found = source.queue->Poll(*this, wanted - taken, out + taken);
-    taken += found;
-    if (found > 0 || watched_.size() <= kIdleSourcesWatched) {
-      ++turn_;
-    } else if (source.queue->Unwatch(*this)) {
-      source.watched = false;
-      watched_.erase(watched_.begin() + static_cast<ptrdiff_t>(turn_));
-    } else {
-      taken += source.queue->Poll(*this, wanted - taken, out + taken);
-      ++turn_;
+    const auto poll = [&] {
+      if (xrc_sources_ > 1 && source.queue->is_xrc()) return false;
+      const int found = source.queue->Poll(*this, wanted - taken, out + taken);
+      taken += found;
+      return found > 0;
+    };
+    if (!poll() && watched_.size() > kIdleSourcesWatched) {
+      if (source.queue->Unwatch(*this)) {
+        source.watched = false;
+        watched_.erase(watched_.begin() + static_cast<ptrdiff_t>(turn_));
+        continue;
+      }
+      poll();
     }
+    ++turn_;
+  }
+  return taken;
+}
+
+// One QP's messages to different SRQs complete in the order sent. So the earliest ticket goes
+// first, once a second look has shown that nothing sent before it had yet to appear during the
+// first.
+int Cq::MergeXrcSources(int wanted, ibv_wc* out) {
+  std::pair<ReceiveQueue*, uint32_t> candidate{};
+  int taken = 0;
+  for (uint32_t looks = 0; taken + static_cast<int>(waiting()) < wanted && looks < kMaxWorkRequests;
+       ++looks) {
+    WatchReadySources();
+    std::pair<ReceiveQueue*, uint32_t> earliest{};
+    for (const Source* const source : watched_) {
+      const auto ticket = source->queue->is_xrc() ? source->queue->NextTicket() : std::nullopt;
+      if (ticket &&
+          (earliest.first == nullptr || static_cast<int32_t>(*ticket - earliest.second) < 0)) {
+        earliest = {source->queue, *ticket};
+      }
+    }
+    if (earliest.first == nullptr) break;
+    if (std::exchange(candidate, earliest) != earliest) continue;
+    taken += earliest.first->PollTicket(*this, earliest.second, out[taken]);
+    candidate = {};
   }
   return taken;
 }
@@ -164,6 +196,7 @@ void Cq::Attach(ReceiveQueue& queue) {
   Source& source = sources_[queue.index()];
   source.queue = &queue;
   ++source.uses;
+  if (queue.is_xrc()) record_.merging.store(++xrc_sources_ > 1 ? 1 : 0);
   if (watched_.capacity() < sources_.size()) watched_.reserve(2 * sources_.size());
 }
 
@@ -171,7 +204,8 @@ void Cq::Detach(ReceiveQueue& queue) {
   const std::lock_guard lock(poll_lock_);
   Source& source = sources_[queue.index()];
   if (--source.uses != 0) return;
-  queue.Watch(nullptr);
+  if (queue.is_xrc()) record_.merging.store(--xrc_sources_ > 1 ? 1 : 0);
+  if (source.watched) queue.Unwatch(*this);
   std::erase(watched_, &source);
   sources_.erase(queue.index());
 }

@@ -79,6 +79,7 @@ class Cq : public ibv_cq {
   int TakeWaiting(int wanted, ibv_wc* out);
   void WatchReadySources();
   int PollSources(int wanted, ibv_wc* out);
+  int MergeXrcSources(int wanted, ibv_wc* out);
   Completion& Entry(uint32_t offset);
 
   Node& node_;
@@ -91,6 +92,7 @@ class Cq : public ibv_cq {
   std::unordered_map<uint32_t, Source> sources_;
   std::vector<Source*> watched_;
   size_t turn_ = 0;
+  int xrc_sources_ = 0;
 
   SpinLock entry_lock_;
   std::unique_ptr<Completion[]> entries_;

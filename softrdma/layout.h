@@ -110,11 +110,11 @@ struct Slot {
   static constexpr uint32_t kSerialMask = (1U << 30) - 1;
   static constexpr uint32_t kClaimedTag = 0x80c1a13d;
   static constexpr uint64_t kIdle = 0;
-  static constexpr uint64_t kDone = 0xc0d04e00'c0d04e00;
   static constexpr uint64_t kAbandoned = 0xc0aba4d0'c0aba4d0;  // The sender gave the slot up.
   static uint64_t Posted(uint32_t serial, uint32_t position) {
     return Pack(1U << 30 | serial, position);
   }
+  static uint64_t Done(uint32_t position) { return Pack(0xc0d04e00, position); }
   static uint64_t ClaimedBy(NodeId sender) { return Pack(kClaimedTag, sender); }
   static bool IsClaimed(uint64_t state) { return High(state) == kClaimedTag; }
 
@@ -123,8 +123,8 @@ struct Slot {
   std::atomic<uint64_t> state;
   std::atomic<uint32_t> capacity;
   std::atomic<uint32_t> length;
-  std::atomic<uint32_t> qp_number;  // The receiving QP, and its epoch when the message came.
-  std::atomic<uint32_t> qp_epoch;
+  std::atomic<uint32_t> qp_number;  // The receiving QP.
+  std::atomic<uint32_t> stamp;  // RC: that QP's epoch when the message came. XRC: the CQ's ticket.
   std::atomic<uint32_t> immediate;
   std::atomic<uint16_t> status;  // An ibv_wc_status. The owner presets it if the buffer is bad.
   std::atomic<uint16_t> wc_flags;
@@ -138,6 +138,12 @@ struct CqRecord {
   alignas(kCacheLine) std::atomic<uint32_t> armed;
   std::atomic<uint32_t> fired;  // An event waits for ibv_get_cq_event.
   std::atomic<uint32_t> bell;   // The completion channel's.
+  std::atomic<uint32_t> entries;
+
+  // While several XRC SRQs complete here, senders draw tickets, by which a poll restores their
+  // order.
+  std::atomic<uint32_t> merging;
+  std::atomic<uint32_t> ticket;
 
   // A bit for each receive queue with news, under a bit for each word of those.
   alignas(kCacheLine) std::array<std::atomic<uint64_t>, kTableSize / 64 / 64> summary;

@@ -12,7 +12,7 @@
 namespace softrdma {
 namespace {
 
-constexpr std::chrono::seconds kHeldSlotInterval{1};
+constexpr std::chrono::seconds kTidyInterval{1};
 
 std::mutex start_mutex;
 std::atomic<Node*> the_node = nullptr;
@@ -74,11 +74,12 @@ bool Node::IsBeingFilled(Ref slot) {
 void Node::RetireSlot(Ref ref, size_t size) {
   if (!IsBeingFilled(ref)) return heap->Free(ref, size);
   held_slots_.emplace_back(ref, size);
-  loop.SetTimer(this, Clock::now() + kHeldSlotInterval);
+  loop.SetTimer(this, Clock::now() + kTidyInterval);
 }
 
 void Node::OnTimer() {
   for (const auto& [ref, size] : std::exchange(held_slots_, {})) RetireSlot(ref, size);
+  for (Qp* const qp : qps) qp->ForgetPeer(nullptr);
 }
 
 void Node::OnReadable() {
@@ -95,6 +96,8 @@ void Node::RaisePortEvent(ibv_event_type type) {
 
 void Node::ForgetPeer(const Arena* peer) {
   for (Qp* const qp : qps) qp->ForgetPeer(peer);
+  // A last send may yet bring it back, just before it exits.
+  loop.SetTimer(this, Clock::now() + kTidyInterval);
 }
 
 }  // namespace softrdma

@@ -209,6 +209,7 @@ int Qp::PostReceive(ibv_recv_wr* request, ibv_recv_wr** bad) {
 }
 
 void Qp::CatchUp() {
+  if (own_queue_ != nullptr) own_queue_->CatchUp();
   for (ibv_cq* const cq : {send_cq, recv_cq}) {
     if (cq != nullptr && Cq::Of(cq).overrun()) Fail();
   }

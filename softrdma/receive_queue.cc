@@ -179,12 +179,12 @@ Cq* ReceiveQueue::Complete(uint32_t offset, Cq* polling, ibv_wc& wc) {
   Cq* cq = options_.xrc_cq;
   if (cq == nullptr) {
     const auto found = receivers_.find(wc.qp_num);
-    if (found != receivers_.end() && found->second.epoch == slot.qp_epoch.load(kRelaxed)) {
+    if (found != receivers_.end() && found->second.epoch == slot.stamp.load(kRelaxed)) {
       cq = found->second.cq;
     }
   }
   const bool sound =
-      state == Slot::kDone && length <= receive.capacity &&
+      state == Slot::Done(Low(receive.posted_state)) && length <= receive.capacity &&
       (status == IBV_WC_SUCCESS || status == IBV_WC_LOC_LEN_ERR || status == IBV_WC_LOC_PROT_ERR);
   if (!sound && cq == nullptr && !receivers_.empty()) {
     wc.qp_num = receivers_.size() == 1 ? receivers_.begin()->first : 0;
@@ -213,34 +213,48 @@ Cq* ReceiveQueue::Complete(uint32_t offset, Cq* polling, ibv_wc& wc) {
   return cq;
 }
 
+// Returns how many completions it wrote to `out`.
+int ReceiveQueue::Deliver(uint32_t offset, Cq& polling, ibv_wc& out) {
+  Cq* const target = Complete(offset, &polling, out);
+  if (target == &polling && polling.waiting() == 0) return 1;
+  if (target != nullptr) target->Push({.wc = out});
+  return 0;
+}
+
 int ReceiveQueue::Poll(Cq& cq, int wanted, ibv_wc* out) {
   const std::lock_guard lock(lock_);
-  uint32_t offset = FindFinished();
-  if (offset == kNone) return 0;
-  if (count_ + cq.waiting() > static_cast<uint32_t>(cq.cqe)) {
-    CheckOverrun(cq);
-    offset = FindFinished();
-  }
+  CheckOverrun(cq);
   int taken = 0;
   // The bound on steps holds even against a peer that keeps spoiling slots.
-  for (uint32_t steps = count_; offset != kNone && steps > 0; --steps) {
-    Cq* const target = Complete(offset, &cq, out[taken]);
-    if (target == &cq && cq.waiting() == 0) {
-      ++taken;
-    } else if (target != nullptr) {
-      target->Push({.wc = out[taken]});
-      if (target == &cq) --wanted;
-    }
-    if (taken >= wanted) break;
-    offset = FindFinished();
+  for (uint32_t steps = count_; steps > 0; --steps) {
+    const uint32_t offset = FindFinished();
+    if (offset == kNone) break;
+    taken += Deliver(offset, cq, out[taken]);
+    if (taken + static_cast<int>(cq.waiting()) >= wanted) break;
   }
   return taken;
 }
 
+std::optional<uint32_t> ReceiveQueue::NextTicket() {
+  const std::lock_guard lock(lock_);
+  const uint32_t offset = FindFinished();
+  if (offset == kNone) return std::nullopt;
+  return receives_[Order(offset)].slot->stamp.load(kRelaxed);
+}
+
+int ReceiveQueue::PollTicket(Cq& cq, uint32_t ticket, ibv_wc& out) {
+  const std::lock_guard lock(lock_);
+  const uint32_t offset = FindFinished();
+  if (offset == kNone || receives_[Order(offset)].slot->stamp.load(kRelaxed) != ticket) return 0;
+  return Deliver(offset, cq, out);
+}
+
 // A card would have written these messages' completions already. If they cannot fit, so does this.
-void ReceiveQueue::CheckOverrun(Cq& cq) {
+void ReceiveQueue::CheckOverrun(const Cq& cq) {
   const uint32_t room = static_cast<uint32_t>(cq.cqe) - cq.waiting();
-  if (room < count_ && receives_[Order(room)].slot->state.load() == Slot::kDone) PushArrived();
+  if (room >= count_) return;
+  const Receive& excess = receives_[Order(room)];
+  if (excess.slot->state.load() == Slot::Done(Low(excess.posted_state))) PushArrived();
 }
 
 bool ReceiveQueue::Unwatch(const Cq& cq) {
@@ -257,11 +271,6 @@ void ReceiveQueue::PushArrived() {
     Completion completion{};
     if (Cq* const cq = Complete(offset, nullptr, completion.wc)) cq->Push(completion);
   }
-}
-
-void ReceiveQueue::CompleteArrived() {
-  const std::lock_guard lock(lock_);
-  PushArrived();
 }
 
 void ReceiveQueue::Flush(uint32_t qp_number, Cq* cq) {
@@ -291,8 +300,10 @@ void ReceiveQueue::Flush(uint32_t qp_number, Cq* cq) {
   if (cq != nullptr) cq->Signal(true);
 }
 
-void ReceiveQueue::Reclaim() {
+void ReceiveQueue::CatchUp() {
   const std::lock_guard lock(lock_);
+  if (is_xrc()) CheckOverrun(*options_.xrc_cq);
+  for (const auto& [qp_number, receiver] : receivers_) CheckOverrun(*receiver.cq);
   for (uint32_t offset = 0, left = count_; left > 0; --left) {
     const Receive& receive = receives_[Order(offset)];
     const uint64_t state = receive.slot->state.load();

@@ -11,6 +11,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <unordered_map>
 #include <vector>
@@ -22,7 +23,7 @@
 
 namespace softrdma {
 
-// Post, Poll, Watch and Unwatch may be called from anywhere. The rest needs the control mutex.
+// Thread-safe. Making one, Flush and the destructor need the control mutex.
 class ReceiveQueue {
  public:
   struct Options {
@@ -40,6 +41,7 @@ class ReceiveQueue {
   ~ReceiveQueue();
 
   uint32_t index() const { return index_; }
+  bool is_xrc() const { return options_.xrc_cq != nullptr; }
   QueueRecord& record() const { return record_; }
 
   int Post(ibv_recv_wr* request, ibv_recv_wr** bad);
@@ -48,8 +50,12 @@ class ReceiveQueue {
   // one, are pushed instead of being written to `out`.
   int Poll(Cq& cq, int wanted, ibv_wc* out);
 
+  // For a CQ that merges XRC SRQs: the next message's ticket, and that message if it is still next.
+  std::optional<uint32_t> NextTicket();
+  int PollTicket(Cq& cq, uint32_t ticket, ibv_wc& out);
+
   // Tells senders which CQ, if any, looks here unasked. Unwatch fails if a message is waiting.
-  void Watch(const Cq* cq) { record_.watcher.store(cq == nullptr ? kNone : cq->index()); }
+  void Watch(const Cq& cq) { record_.watcher.store(cq.index()); }
   bool Unwatch(const Cq& cq);
 
   // An RC QP receives here during one epoch. A message for any other is dropped, and its receive
@@ -57,14 +63,13 @@ class ReceiveQueue {
   void AddReceiver(uint32_t qp_number, uint32_t epoch, Cq& cq);
   void RemoveReceiver(uint32_t qp_number);
 
-  // Pushes every finished message to its CQ.
-  void CompleteArrived();
-
-  // Then takes back the other receives, completing them as flushed on `cq` if it is not null.
+  // Pushes every finished message to its CQ, then takes back the other receives, completing them as
+  // flushed on `cq` if it is not null.
   void Flush(uint32_t qp_number, Cq* cq);
 
-  // Posts again the slots whose senders died while filling them.
-  void Reclaim();
+  // Posts again the slots whose senders died while filling them, and lets a CQ overrun if what has
+  // arrived is more than it holds.
+  void CatchUp();
 
  private:
   struct Receive {
@@ -91,7 +96,8 @@ class ReceiveQueue {
   uint32_t FindFinished();
   Cq* Complete(uint32_t offset, Cq* polling, ibv_wc& wc);
   void PushArrived();
-  void CheckOverrun(Cq& cq);
+  void CheckOverrun(const Cq& cq);
+  int Deliver(uint32_t offset, Cq& polling, ibv_wc& out);
 
   Node& node_;
   const Options options_;

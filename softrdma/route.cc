@@ -28,6 +28,36 @@ bool IsReceiving(uint64_t status) {
 
 bool PortIsUp(const Arena& arena) { return arena.tables().port_down.load(kRelaxed) == 0; }
 
+struct Ring {
+  uint64_t operator[](uint32_t position) const { return entries[position & mask].load(kAcquire); }
+
+  const std::atomic<uint64_t>* entries;
+  uint32_t mask;
+};
+
+// Disarms the SRQ limit if fewer receives than that are left after `position`.
+bool TripsLimit(QueueRecord& queue, const Ring& ring, uint32_t position) {
+  uint32_t limit = queue.limit.load(kRelaxed);
+  if (limit == 0 || High(ring[position + limit]) == position + limit ||
+      !queue.limit.compare_exchange_strong(limit, 0)) {
+    return false;
+  }
+  queue.limit_reached.store(1);
+  return true;
+}
+
+// Whether the message a whole CQ's length before this one is still unpolled.
+bool Overruns(Arena& arena, const CqRecord& cq, const Ring& ring, uint32_t position) {
+  const uint32_t entries = cq.entries.load(kRelaxed);
+  if (entries > ring.mask / 2) return false;
+  const Slot* const earlier = arena.At<Slot>(Low(ring[position - entries]));
+  return earlier != nullptr && earlier->state.load(kRelaxed) == Slot::Done(position - entries);
+}
+
+uint32_t DrawTicket(CqRecord& cq) {
+  return cq.merging.load(kRelaxed) != 0 ? ++cq.ticket : cq.ticket.load(kRelaxed);
+}
+
 }  // namespace
 
 void RingHolders(Fabric& fabric, const Arena& arena, uint32_t index) {
@@ -127,40 +157,35 @@ Answer Route::Locate(const Message& message, const QpRecord& responder, Destinat
   return to.cq < kMaxCqs ? Answer::kAck : Answer::kGarbage;
 }
 
-Answer Route::Claim(const Destination& to, Slot*& slot) {
+Answer Route::Claim(const Destination& to, Claimed& claimed) {
   QueueRecord& queue = to.arena->tables().queues[to.queue];
   const uint32_t mask = queue.ring_mask.load(kRelaxed);
   if (mask >= 2 * kMaxWorkRequests) return Answer::kGarbage;
-  const auto* const ring =
+  const auto* const entries =
       to.arena->At<std::atomic<uint64_t>>(queue.ring.load(kRelaxed), (mask + 1) * sizeof(uint64_t));
-  if (ring == nullptr) return Answer::kGarbage;
+  if (entries == nullptr) return Answer::kGarbage;
+  const Ring ring{entries, mask};
 
   const uint64_t hint = queue.hint.load(kRelaxed);
-  uint32_t position = High(hint) == to.serial ? Low(hint) : High(ring[0].load(kRelaxed)) - mask;
-  for (uint32_t steps = 4 * (mask + 1); steps > 0; --steps) {
-    const uint64_t entry = ring[position & mask].load(kAcquire);
+  uint32_t position = High(hint) == to.serial ? Low(hint) : High(ring[0]) - mask;
+  for (uint32_t steps = 4 * (mask + 1); steps > 0; --steps, ++position) {
+    const uint64_t entry = ring[position];
     const auto lead = static_cast<int32_t>(High(entry) - position);
     if (lead < 0) break;
-    if (lead > 0) {  // The ring has lapped this position.
-      position = High(entry) - mask;
-      continue;
-    }
-    uint64_t posted = Slot::Posted(to.serial, position++);
-    if (Low(entry) == 0) continue;
-    slot = to.arena->At<Slot>(Low(entry));
+    if (lead > 0) position = High(entry) - mask - 1;  // The ring has lapped this position.
+    if (lead > 0 || Low(entry) == 0) continue;
+    Slot* const slot = to.arena->At<Slot>(Low(entry));
     if (slot == nullptr) return Answer::kGarbage;
+    uint64_t posted = Slot::Posted(to.serial, position);
     if (!slot->state.compare_exchange_strong(posted, Slot::ClaimedBy(node_.arena().id()))) continue;
 
-    queue.hint.store(Pack(to.serial, position), kRelaxed);
-    if (uint32_t limit = queue.limit.load(kRelaxed); limit != 0) [[unlikely]] {
-      const uint32_t last = position + limit - 1;
-      if (High(ring[last & mask].load()) != last && queue.limit.compare_exchange_strong(limit, 0)) {
-        queue.limit_reached.store(1);
-        node_.fabric.Ring(to.arena->id(), kNodeBell);
-      }
+    queue.hint.store(Pack(to.serial, position + 1), kRelaxed);
+    claimed = {.slot = slot, .position = position, .capacity = slot->capacity.load(kRelaxed)};
+    claimed.needs_attention = TripsLimit(queue, ring, position) ||
+                              Overruns(*to.arena, to.arena->tables().cqs[to.cq], ring, position);
+    if (to.arena->At<Slot>(Low(entry), sizeof(Slot) + claimed.capacity) != nullptr) {
+      return Answer::kAck;
     }
-    const size_t size = sizeof(Slot) + slot->capacity.load(kRelaxed);
-    if (to.arena->At<Slot>(Low(entry), size) != nullptr) return Answer::kAck;
     slot->state.store(Slot::kAbandoned);
     return Answer::kGarbage;
   }
@@ -168,29 +193,34 @@ Answer Route::Claim(const Destination& to, Slot*& slot) {
 }
 
 Answer Route::Fill(const Destination& to, const Message& message, uint64_t status) {
-  Slot* slot = nullptr;
-  if (const Answer answer = Claim(to, slot); answer != Answer::kAck) return answer;
+  // The ticket comes before the claim: then no slot ahead of this one has a ticket later than that
+  // of this QP's next message.
+  const uint32_t stamp = xrc_ ? DrawTicket(to.arena->tables().cqs[to.cq]) : High(status);
+  Claimed claimed{};
+  if (const Answer answer = Claim(to, claimed); answer != Answer::kAck) return answer;
   InterceptData("copy");
+  Slot& slot = *claimed.slot;
   Answer answer = Answer::kAck;
-  if (slot->status.load(kRelaxed) != IBV_WC_SUCCESS) {
+  if (slot.status.load(kRelaxed) != IBV_WC_SUCCESS) {
     answer = Answer::kRemoteError;
-  } else if (message.length > slot->capacity.load(kRelaxed)) {
-    slot->status.store(IBV_WC_LOC_LEN_ERR, kRelaxed);
+  } else if (message.length > claimed.capacity) {
+    slot.status.store(IBV_WC_LOC_LEN_ERR, kRelaxed);
     answer = Answer::kInvalidRequest;
   } else {
-    Gather(message, slot->bytes());
+    Gather(message, slot.bytes());
   }
-  slot->length.store(answer == Answer::kAck ? message.length : 0, kRelaxed);
-  slot->qp_number.store(peer_, kRelaxed);
-  slot->qp_epoch.store(High(status), kRelaxed);
-  slot->immediate.store(message.immediate, kRelaxed);
-  slot->wc_flags.store(message.has_immediate ? IBV_WC_WITH_IMM : 0, kRelaxed);
+  slot.length.store(answer == Answer::kAck ? message.length : 0, kRelaxed);
+  slot.qp_number.store(peer_, kRelaxed);
+  slot.stamp.store(stamp, kRelaxed);
+  slot.immediate.store(message.immediate, kRelaxed);
+  slot.wc_flags.store(message.has_immediate ? IBV_WC_WITH_IMM : 0, kRelaxed);
 
   // This process may have been stopped for long enough that the responder has moved on.
   const uint64_t now = responder_->tables().qps[IndexOf(peer_)].status.load(kRelaxed);
   if (High(now) != High(status) || !IsReceiving(now)) answer = Answer::kSilence;
-  slot->state.store(answer == Answer::kSilence ? Slot::kAbandoned : Slot::kDone);
+  slot.state.store(answer == Answer::kSilence ? Slot::kAbandoned : Slot::Done(claimed.position));
   Announce(to, message.solicited || answer != Answer::kAck);
+  if (claimed.needs_attention) node_.fabric.Ring(to.arena->id(), kNodeBell);
   return answer;
 }
 
@@ -240,7 +270,7 @@ Answer Route::Deliver(const Message& message) {
     psn_ = next_psn;
   } else if (answer == Answer::kNotReady) {
     rnr_timer_ = responder.min_rnr_timer.load(kRelaxed);
-    not_ready_node_ = to.arena->id();
+    not_ready_ = to;
   } else if (answer != Answer::kSilence) {
     const ibv_event_type event = answer == Answer::kGarbage ? IBV_EVENT_QP_FATAL
                                  : !located                 ? IBV_EVENT_QP_ACCESS_ERR
@@ -252,6 +282,11 @@ Answer Route::Deliver(const Message& message) {
     }
   }
   return answer;
+}
+
+void Route::AskToReclaim() {
+  node_.fabric.Ring(not_ready_.arena->id(), kNodeBell);
+  Announce(not_ready_, false);
 }
 
 // The InfiniBand encoding: 10, 20, 30, 40, 60, 80, 120 us and so on, with 0 the longest of all.

@@ -59,10 +59,10 @@ class Route {
   // Wakes the receiver of what has been delivered. One call serves a chain of sends.
   void Wake();
 
-  // After kNotReady: the wait that the responder asks for, and a request that it look for slots
-  // which dead senders have left claimed.
+  // Straight after kNotReady: the wait that the responder asks for, and a request that it look for
+  // slots which dead senders have left claimed, or filled and unannounced.
   Clock::duration rnr_wait() const;
-  void AskToReclaim() { node_.fabric.Ring(not_ready_node_, kNodeBell); }
+  void AskToReclaim();
 
   void ForgetPeer(const Arena* peer);
   uint32_t psn() const { return psn_; }
@@ -74,12 +74,18 @@ class Route {
     uint32_t serial;
     uint32_t cq;
   };
+  struct Claimed {
+    Slot* slot;
+    uint32_t position;
+    uint32_t capacity;
+    bool needs_attention;  // The owner's thread has an event to raise.
+  };
 
   bool Reach();
   bool TargetIsHeld();
   Arena* SrqOwner(uint32_t node_number);
   Answer Locate(const Message& message, const QpRecord& responder, Destination& to);
-  Answer Claim(const Destination& to, Slot*& slot);
+  Answer Claim(const Destination& to, Claimed& claimed);
   Answer Fill(const Destination& to, const Message& message, uint64_t status);
   void Announce(const Destination& to, bool solicited);
 
@@ -97,7 +103,7 @@ class Route {
   std::unordered_map<uint32_t, std::shared_ptr<Arena>> srq_owners_;  // By node number.
 
   uint32_t rnr_timer_ = 0;
-  NodeId not_ready_node_ = 0;
+  Destination not_ready_{};
   Arena* wake_arena_ = nullptr;
   CqRecord* wake_cq_ = nullptr;
   bool wake_solicited_ = false;

@@ -8,7 +8,7 @@
 namespace softrdma {
 
 void Srq::CatchUp() {
-  queue->Reclaim();
+  queue->CatchUp();
   if (queue->record().limit_reached.exchange(0) == 0) return;
   ibv_srq* const self = this;
   Context::Of(context).events.Push(
