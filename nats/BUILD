@@ -1,16 +1,81 @@
-load("//bazel:defs.bzl", "xrcbus_library")
+load("//bazel:defs.bzl", "xrcbus_library", "xrcbus_test")
+load("//bazel:fuzz.bzl", "xrcbus_fuzz_test")
 
 xrcbus_library(
     name = "nats",
-    srcs = ["service.cc"],
+    srcs = [
+        "client_connection.cc",
+        "client_connection.h",
+        "connection.cc",
+        "connection.h",
+        "context.h",
+        "event_loop.cc",
+        "event_loop.h",
+        "interest_feed.h",
+        "leaf_connection.cc",
+        "leaf_connection.h",
+        "listener.cc",
+        "listener.h",
+        "options.cc",
+        "routing_fence.h",
+        "service.cc",
+        "socket.cc",
+        "uplink.cc",
+        "uplink.h",
+    ],
     hdrs = [
         "options.h",
         "service.h",
+        "socket.h",
     ],
     visibility = [
         "//benchmarks:__subpackages__",
         "//server:__subpackages__",
         "//tests:__subpackages__",
     ],
-    deps = ["//broker"],
+    deps = [
+        ":wire",
+        "//broker",
+        "//core:base",
+        "//verbs:address",
+        "@sys//:absl",
+    ],
+)
+
+# What touches no socket and no broker.
+xrcbus_library(
+    name = "wire",
+    srcs = [
+        "buffers.cc",
+        "encoder.cc",
+        "handshake.cc",
+        "parser.cc",
+    ],
+    hdrs = [
+        "backlogs.h",
+        "buffers.h",
+        "encoder.h",
+        "handshake.h",
+        "parser.h",
+    ],
+    deps = [
+        "//core:base",
+        "//proto:wire",
+        "@sys//:absl",
+        "@sys//:json",
+    ],
+)
+
+xrcbus_test(
+    name = "wire_test",
+    size = "small",
+    srcs = ["wire_test.cc"],
+    deps = [":wire"],
+)
+
+xrcbus_fuzz_test(
+    name = "parser_fuzz_test",
+    srcs = ["parser_fuzz_test.cc"],
+    corpus = glob(["corpus/*"]),
+    deps = [":wire"],
 )

@@ -6,10 +6,13 @@
 #include <chrono>
 #include <cstddef>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "absl/status/status.h"
+#include "absl/status/statusor.h"
 #include "core/clock.h"
+#include "verbs/address.h"
 
 namespace xrcbus::nats {
 
@@ -28,8 +31,8 @@ struct Options {
   // The longest wait between attempts to reach the cluster.
   core::Duration uplink_retry = std::chrono::seconds(2);
 
-  // What may wait for one TCP connection. Beyond it a client is cut off as a slow consumer, and an
-  // uplink is dropped and made again.
+  // What may wait for one TCP connection. Beyond it a client is cut off as a slow consumer, and
+  // the uplink becomes a slow `block` subscriber.
   size_t max_pending_bytes = size_t{64} << 20;
   // A peer is sent a PING this often, and is stale when `max_pings_out` go unanswered.
   core::Duration ping_interval = std::chrono::seconds(30);
@@ -41,6 +44,10 @@ struct Options {
 
 // Says which setting is wrong. It opens no socket, and never quotes a credential.
 absl::Status CheckOptions(const Options& options);
+
+// Where `listen`, and one of `uplinks`, point.
+absl::StatusOr<verbs::HostPort> ParseListenAddress(std::string_view text);
+absl::StatusOr<verbs::HostPort> ParseUplinkUrl(std::string_view url);
 
 }  // namespace xrcbus::nats
 

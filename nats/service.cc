@@ -1,23 +1,132 @@
 #include "nats/service.h"
 
+#include <sched.h>
+
+#include <algorithm>
+#include <atomic>
+#include <chrono>
+#include <optional>
+#include <thread>
+#include <utility>
+
+#include "absl/strings/escaping.h"
+#include "broker/gateway.h"
+#include "core/os.h"
+#include "nats/context.h"
+#include "nats/event_loop.h"
+#include "nats/listener.h"
+#include "nats/socket.h"
+#include "nats/uplink.h"
+
 namespace xrcbus::nats {
+namespace {
+
+constexpr core::Duration kStopTimeout = std::chrono::seconds(2);
+// Long enough for a shard to answer. The thread never spins for longer, whatever shards do.
+constexpr core::Duration kLongestSpin = std::chrono::microseconds(50);
+
+std::string NewServerId() { return "xrcbus-" + absl::BytesToHexString(core::RandomBytes(12)); }
+
+absl::StatusOr<Socket> ListenOn(const std::string& text) {
+  const absl::StatusOr<verbs::HostPort> where = ParseListenAddress(text);
+  if (!where.ok()) return where.status();
+  const absl::StatusOr<std::vector<verbs::Address>> addresses = verbs::Address::Resolve(*where);
+  if (!addresses.ok()) return addresses.status();
+  return Listen(addresses->front());
+}
+
+}  // namespace
 
 class Service::Runner {
  public:
-  std::string address;
+  Runner(broker::Broker& broker, Options options)
+      : broker_(broker), options_(std::move(options)), gateway_(broker) {}
+
+  ~Runner() {
+    if (!thread_.joinable()) return;
+    stop_ = true;
+    loop_->Wake();
+    thread_.join();
+  }
+
+  absl::Status Start() {
+    absl::StatusOr<std::unique_ptr<EventLoop>> loop = EventLoop::Create(gateway_.fd());
+    if (!loop.ok()) return loop.status();
+    loop_ = *std::move(loop);
+    context_.emplace(Context{broker_, gateway_, *loop_, options_, NewServerId()});
+    if (!options_.listen.empty()) {
+      absl::StatusOr<Socket> socket = ListenOn(options_.listen);
+      if (!socket.ok()) return socket.status();
+      address_ = socket->address.ToString();
+      listener_.emplace(*context_, *std::move(socket));
+      if (absl::Status started = listener_->Start(); !started.ok()) return started;
+    }
+    if (!options_.uplinks.empty()) uplink_.emplace(*context_);
+    absl::StatusOr<std::thread> thread = core::StartThread("xrcbus-nats", [this] { Run(); });
+    if (!thread.ok()) return thread.status();
+    thread_ = *std::move(thread);
+    return absl::OkStatus();
+  }
+
+  const std::string& address() const { return address_; }
+
+ private:
+  void Run() {
+    while (!stop_) Turn(core::kNever);
+    if (listener_) listener_->Stop();
+    if (uplink_) uplink_->Stop();
+    const core::Time deadline = core::Now() + kStopTimeout;
+    while (HasConnections() && core::Now() < deadline) Turn(deadline);
+  }
+
+  bool HasConnections() const {
+    return (listener_ && listener_->has_connections()) || (uplink_ && uplink_->has_connection());
+  }
+
+  // Polls first, so that the caller sees what a turn has done before the thread sleeps again.
+  void Turn(core::Time deadline) {
+    core::Time now = core::Now();
+    if (loop_->has_scheduled()) {
+      loop_->Poll(now, now);
+    } else if (now < spin_until_) {
+      // The shard or the client that is awaited may need this very processor.
+      sched_yield();
+      loop_->Poll(now, now);
+    } else {
+      loop_->Poll(now, gateway_.PrepareToSleep() ? deadline : now);
+      now = core::Now();
+    }
+    gateway_.Process();
+    if (uplink_) uplink_->NoticeInterest();
+    if (!loop_->RunTasks(now)) return;
+    gateway_.Process();
+    spin_until_ = core::Now() + std::min(broker_.options().spin, kLongestSpin);
+  }
+
+  broker::Broker& broker_;
+  const Options options_;
+  broker::Gateway gateway_;
+  std::unique_ptr<EventLoop> loop_;
+  std::optional<Context> context_;
+  std::optional<Listener> listener_;
+  std::optional<Uplink> uplink_;
+  std::string address_;
+  core::Time spin_until_;
+  std::atomic<bool> stop_ = false;
+  std::thread thread_;
 };
 
-absl::Status CheckOptions(const Options& options) {
-  return options.enabled() ? absl::UnimplementedError("this build does not speak NATS")
-                           : absl::OkStatus();
+absl::StatusOr<std::unique_ptr<Service>> Service::Start(broker::Broker& broker, Options options) {
+  if (absl::Status checked = CheckOptions(options); !checked.ok()) return checked;
+  auto runner = std::make_unique<Runner>(broker, std::move(options));
+  if (absl::Status started = runner->Start(); !started.ok()) return started;
+  return std::unique_ptr<Service>(new Service(std::move(runner)));
 }
 
-absl::StatusOr<std::unique_ptr<Service>> Service::Start(broker::Broker&, Options) {
-  return absl::UnimplementedError("this build does not speak NATS");
-}
+Service::Service(std::unique_ptr<Runner> runner) : runner_(std::move(runner)) {}
 
 Service::~Service() = default;
 
-const std::string& Service::address() const { return runner_->address; }
+const std::string& Service::address() const { return runner_->address(); }
 
 }  // namespace xrcbus::nats

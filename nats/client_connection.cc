@@ -1,0 +1,341 @@
+#include "nats/client_connection.h"
+
+#include <chrono>
+#include <limits>
+#include <optional>
+#include <utility>
+
+#include "core/subject.h"
+#include "core/text.h"
+#include "nats/encoder.h"
+
+namespace xrcbus::nats {
+namespace {
+
+using broker::LogLevel;
+using core::Cat;
+
+constexpr char kProtocolErrors[] = "nats_protocol_errors";
+constexpr char kAuthFailures[] = "nats_auth_failures";
+constexpr std::string_view kNoResponders = "NATS/1.0 503\r\n\r\n";
+constexpr size_t kLongestName = 256;
+
+// After each read that feeds a crowded subscriber. It leaves the publisher about 12 MB/s.
+constexpr core::Duration kCrowdedPause = std::chrono::milliseconds(5);
+
+Parser FirstParser(const Greeting& greeting) {
+  return {greeting.auth_required ? Parser::State::kStranger : Parser::State::kClient,
+          greeting.max_payload};
+}
+
+}  // namespace
+
+ClientConnection::ClientConnection(Context& context, Shared& shared, Socket socket,
+                                   const Greeting& greeting, OnFinished on_finished)
+    : Connection(context, std::move(socket), FirstParser(greeting), std::move(on_finished)),
+      shared_(shared) {
+  if (greeting.auth_required) {
+    ++shared_.strangers;
+    stranger_ = true;
+    authenticate_by_ = core::After(core::Now(), context.broker.options().handshake_timeout);
+  }
+  output().Append(InfoLine(greeting));
+}
+
+bool ClientConnection::Handle(const Op& op) {
+  if (client_ == nullptr && op.kind != Op::Kind::kConnect && op.kind != Op::Kind::kInvalid) {
+    Connect("{}");
+    if (!open()) return true;
+  }
+  if (op.kind == Op::Kind::kMessage) return Publish(op);
+  if (op.kind == Op::Kind::kPong || op.kind == Op::Kind::kOk || op.kind == Op::Kind::kInfo) {
+    return true;
+  }
+  if (!Settled()) return false;
+  switch (op.kind) {
+    case Op::Kind::kPing:
+      // Clients drain by UNSUB and PING, and take the PONG to follow the last message.
+      if (draining_ > 0) return false;
+      output().Append("PONG\r\n");
+      break;
+    case Op::Kind::kSubscribe:
+      Subscribe(op);
+      break;
+    case Op::Kind::kUnsubscribe:
+      Unsubscribe(op);
+      break;
+    case Op::Kind::kConnect:
+      Connect(op.text);
+      if (open()) Acknowledge();
+      break;
+    case Op::Kind::kInvalid:
+      Fail(op.text, op.text == kAuthorizationViolation ? kAuthFailures : kProtocolErrors);
+      break;
+    default:
+      Close();
+  }
+  return true;
+}
+
+// Whether all that the client has published is routed, with its own copies in the output. If not,
+// the connection runs again when that may have changed.
+bool ClientConnection::Settled() {
+  if (!fence_.pending()) return true;
+  if (!fence_.Passed(*client_)) return false;
+  Deliver();
+  return open();
+}
+
+void ClientConnection::Connect(std::string_view json) {
+  if (!ReadConnect(json, settings_)) {
+    return Fail(kParserError, kProtocolErrors, "its CONNECT is not the JSON that NATS defines");
+  }
+  // Some clients can only give a user and a password, so the token may come as the latter.
+  const broker::Access& access = context().broker.access();
+  const bool by_password = settings_.token.empty();
+  absl::StatusOr<std::shared_ptr<const broker::User>> user =
+      access.Authenticate(by_password ? settings_.password : settings_.token);
+  if (!user.ok() || (user_ != nullptr && *user != user_) ||
+      (by_password && access.requires_token() && (*user)->name != settings_.user)) {
+    return Fail(kAuthorizationViolation, kAuthFailures);
+  }
+  if (settings_.protocol != 0 && settings_.protocol != 1) {
+    return Fail("invalid client protocol", kProtocolErrors);
+  }
+  if (settings_.no_responders && !settings_.headers) {
+    return Fail("no responders requires headers support", kProtocolErrors);
+  }
+  parser().set_state(settings_.headers ? Parser::State::kClientWithHeaders
+                                       : Parser::State::kClient);
+  if (client_ == nullptr) Join(*std::move(user));
+}
+
+void ClientConnection::Join(std::shared_ptr<const broker::User> user) {
+  user_ = std::move(user);
+  absl::StatusOr<std::unique_ptr<broker::LocalClient>> client =
+      context().gateway.Connect({.name = settings_.name.substr(0, kLongestName),
+                                 .address = address().ToString(),
+                                 .transport = "nats",
+                                 .user = user_,
+                                 .no_echo = !settings_.echo},
+                                *this);
+  if (!client.ok()) {
+    // A draining broker just closes: clients try again after that, and give up after an -ERR.
+    if (!absl::IsResourceExhausted(client.status())) return Close();
+    return Fail("maximum connections exceeded", "nats_refused_connections", Cat(client.status()));
+  }
+  client_ = *std::move(client);
+  StopBeingStranger();
+  context().broker.Count("nats_connections");
+  context().Log(LogLevel::kDebug, "nats", Cat(Who(), " connected"));
+}
+
+bool ClientConnection::Publish(const Op& op) {
+  if (client_->congested()) return false;
+  // This +OK comes after the client's own copy of the message before.
+  if (settings_.verbose && !subscriptions_.empty() && !Settled()) return false;
+  const bool wants_responder = settings_.no_responders && !op.reply.empty();
+  const absl::Status published =
+      client_->Publish({op.subject, op.reply, op.headers, op.payload,
+                        wants_responder ? proto::kWantsResponder : uint8_t{0}});
+  if (!published.ok()) return RefusePublish(op, published);
+  fence_.NotePublish();
+  if (shared_.backlogs.Crowds(op.subject)) PauseReading(kCrowdedPause);
+  Acknowledge();
+  return true;
+}
+
+bool ClientConnection::RefusePublish(const Op& op, const absl::Status& why) {
+  // A draining broker takes nothing more, so no PONG may say that it did. Deliveries go on.
+  if (!absl::IsPermissionDenied(why) && !absl::IsInvalidArgument(why)) return false;
+  if (!Settled()) return false;
+  context().broker.Count("nats_refused_publishes");
+  if (op.headers.size() > proto::kMaxHeadersSize) {
+    Fail(kPayloadViolation, kProtocolErrors, Cat(why));
+    return true;
+  }
+  context().Log(LogLevel::kWarning, "nats", Cat(Who(), " cannot publish: ", why));
+  if (absl::IsPermissionDenied(why)) {
+    WriteError(Cat("Permissions Violation for Publish to ", Quoted(op.subject)), output());
+  } else {
+    WriteError("Invalid Publish Subject", output());
+    Acknowledge();
+  }
+  return true;
+}
+
+void ClientConnection::Subscribe(const Op& op) {
+  if (ids_.contains(op.sid)) return Acknowledge();
+  // Ids are never used twice, and a new connection starts them again.
+  if (last_id_ == std::numeric_limits<uint32_t>::max()) return Close();
+  // Messages are taken as they come, whatever the peer does. So `block` holds a publisher to this
+  // thread's pace at most, and never to a TCP connection's.
+  const absl::Status subscribed = client_->Subscribe(
+      {.id = ++last_id_, .pattern = std::string(op.subject), .queue = std::string(op.queues)});
+  if (subscribed.ok()) {
+    subscriptions_[last_id_] = {.sid = std::string(op.sid),
+                                .pattern = std::string(op.subject),
+                                .in_group = !op.queues.empty()};
+    ids_.emplace(op.sid, last_id_);
+    return Acknowledge();
+  }
+  context().Log(LogLevel::kWarning, "nats", Cat(Who(), " cannot subscribe: ", subscribed));
+  if (absl::IsPermissionDenied(subscribed)) {
+    WriteError(Cat("Permissions Violation for Subscription to ", Quoted(op.subject),
+                   op.queues.empty() ? "" : Cat(" using queue ", Quoted(op.queues))),
+               output());
+  } else if (absl::IsInvalidArgument(subscribed)) {
+    WriteError("Invalid Subject", output());
+  } else if (absl::IsResourceExhausted(subscribed)) {
+    WriteError("maximum subscriptions exceeded", output());
+  } else {
+    Close();
+  }
+}
+
+void ClientConnection::Unsubscribe(const Op& op) {
+  if (const auto found = ids_.find(op.sid); found != ids_.end()) {
+    Subscription& subscription = subscriptions_.at(found->second);
+    if (op.limit > subscription.delivered) {
+      subscription.limit = op.limit;
+    } else if (op.limit > 0) {
+      client_->Unsubscribe(found->second);
+      Forget(found->second);
+    } else {
+      // What has been routed to it is still delivered, as it would be from nats-server's buffer.
+      subscription.draining = true;
+      ++draining_;
+      client_->Drain(found->second);
+      ids_.erase(found);
+    }
+  }
+  Acknowledge();
+}
+
+void ClientConnection::Deliver() {
+  if (revoked_) {
+    return Fail("User Authentication Revoked", kAuthFailures, "its user was changed or removed");
+  }
+  while (client_ != nullptr) {
+    const std::optional<proto::Record> record = client_->Next();
+    if (!record) return;
+    if (record->type() == proto::RecordType::kMessage) {
+      DeliverMessage(*record);
+    } else if (record->type() == proto::RecordType::kGap) {
+      // A gap of unknown size is a loss outside this broker, which NATS's contract allows.
+      if (record->value() != proto::kUnknownGap) CutOffAsSlow("the broker had to drop messages");
+    } else if (record->value() == static_cast<uint64_t>(proto::EndStatus::kDrained)) {
+      Forget(record->subscription());
+    } else {
+      CutOffAsSlow("the broker ended a subscription");
+    }
+  }
+}
+
+void ClientConnection::DeliverMessage(proto::Record record) {
+  const uint32_t id = record.subscription();
+  const auto found = subscriptions_.find(id);
+  if (found == subscriptions_.end()) return;
+  Subscription& subscription = found->second;
+  proto::MessageParts message = proto::PartsOf(record);
+  if (!settings_.headers) message.headers = {};
+  const size_t before = output().size();
+  if (!WriteMessage(message, subscription.sid, output())) {
+    return context().broker.Count("nats_unwritable_messages");
+  }
+  last_delivered_id_ = id;
+  last_delivered_size_ = output().size() - before;
+  if (++subscription.delivered == subscription.limit) {
+    client_->Unsubscribe(id);
+    Forget(id);
+  }
+}
+
+void ClientConnection::Forget(uint32_t id) {
+  const auto found = subscriptions_.find(id);
+  if (found == subscriptions_.end()) return;
+  if (found->second.draining) {
+    --draining_;
+  } else {
+    ids_.erase(found->second.sid);
+  }
+  subscriptions_.erase(found);
+}
+
+void ClientConnection::OnNoResponders(std::string_view reply) {
+  for (const auto& [id, subscription] : subscriptions_) {
+    if (subscription.in_group || subscription.draining) continue;
+    if (!core::Matches(subscription.pattern, reply)) continue;
+    if (WriteMessage({.subject = reply, .headers = kNoResponders}, subscription.sid, output())) {
+      return Schedule();
+    }
+  }
+}
+
+void ClientConnection::OnRevoked() {
+  revoked_ = true;
+  Schedule();
+}
+
+void ClientConnection::AfterWrite(core::Time now) {
+  if (now >= authenticate_by_) return Fail("Authentication Timeout", kAuthFailures);
+  ScheduleBy(authenticate_by_);
+
+  // The latest message is left out, so that one larger than the limit can be delivered.
+  const size_t pending = output().size();
+  const size_t limit = context().options.max_pending_bytes;
+  if (pending > last_delivered_size_ && pending - last_delivered_size_ > limit) {
+    return CutOffAsSlow(Cat("more than ", limit, " bytes wait for it"));
+  }
+  const auto feeder = pending > 0 ? subscriptions_.find(last_delivered_id_) : subscriptions_.end();
+  shared_.backlogs.Set(
+      this, pending, feeder == subscriptions_.end() ? std::string_view() : feeder->second.pattern);
+  while (ClientConnection* slowest = shared_.backlogs.Excess()) {
+    slowest->CutOffAsSlow("NATS clients together exceed --backlog-bytes, and it has the most");
+  }
+}
+
+void ClientConnection::OnEndOfInput(const std::string& reason) {
+  if (!Settled()) return;
+  context().Log(LogLevel::kDebug, "nats", Cat(Who(), " left: ", reason));
+  Close();
+}
+
+void ClientConnection::OnStale() {
+  output().Abandon();
+  Fail("Stale Connection", "nats_stale_connections", "it did not answer PINGs");
+}
+
+void ClientConnection::OnClosed() {
+  client_.reset();
+  StopBeingStranger();
+  shared_.backlogs.Set(this, 0, {});
+}
+
+void ClientConnection::Acknowledge() {
+  if (settings_.verbose) output().Append("+OK\r\n");
+}
+
+void ClientConnection::CutOffAsSlow(std::string_view why) {
+  output().Abandon();
+  Fail("Slow Consumer", "nats_slow_consumers", why);
+}
+
+void ClientConnection::Fail(std::string_view error, const char* counter, std::string_view detail) {
+  context().broker.Count(counter);
+  context().Log(LogLevel::kWarning, "nats",
+                Cat("closed ", Who(), ": ", error, detail.empty() ? "" : ": ", detail));
+  Close(error);
+}
+
+void ClientConnection::StopBeingStranger() {
+  if (std::exchange(stranger_, false)) --shared_.strangers;
+  authenticate_by_ = core::kNever;
+}
+
+std::string ClientConnection::Who() const {
+  return Cat("NATS client ", settings_.name.empty() ? "" : Cat(core::Quote(settings_.name), " "),
+             "at ", address().ToString());
+}
+
+}  // namespace xrcbus::nats

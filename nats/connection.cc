@@ -1,0 +1,191 @@
+#include "nats/connection.h"
+
+#include <sys/epoll.h>
+#include <sys/socket.h>
+
+#include <array>
+#include <cerrno>
+#include <chrono>
+#include <utility>
+
+#include "nats/encoder.h"
+
+namespace xrcbus::nats {
+namespace {
+
+// How long a closed connection waits for its peer to read the rest.
+constexpr core::Duration kLinger = std::chrono::seconds(10);
+constexpr core::Duration kReserveRetry = std::chrono::milliseconds(2);
+
+}  // namespace
+
+Connection::Connection(Context& context, Socket socket, Parser parser, OnFinished on_finished)
+    : Task(context.loop),
+      context_(context),
+      socket_(std::move(socket)),
+      parser_(parser),
+      on_finished_(std::move(on_finished)),
+      now_(core::Now()),
+      ping_at_(core::After(now_, context.options.ping_interval)) {
+  if (const absl::Status watched = Watch(socket_.fd.get()); !watched.ok()) {
+    end_of_input_ = std::string(watched.message());
+  }
+  Schedule();
+}
+
+Connection::~Connection() {
+  ReleaseInput();
+  Unwatch();
+}
+
+void Connection::Stop() {
+  stopping_ = true;
+  Schedule();
+}
+
+void Connection::Close(std::string_view error) {
+  if (!open()) return;
+  if (!error.empty()) WriteError(error, output_);
+  state_ = State::kClosing;
+  close_by_ = core::Now() + kLinger;
+  OnClosed();
+  Schedule();
+}
+
+void Connection::Abort() {
+  Close();
+  close_by_ = now_;
+}
+
+void Connection::Run(core::Time now) {
+  now_ = now;
+  const uint32_t events = TakeEvents();
+  hung_up_ |= (events & (EPOLLRDHUP | EPOLLHUP | EPOLLERR)) != 0;
+  readable_ |= hung_up_ || (events & EPOLLIN) != 0;
+  writable_ |= (events & (EPOLLOUT | EPOLLHUP | EPOLLERR)) != 0;
+
+  if (open()) Deliver();
+  // A delivery goes out before the cost of a read.
+  if (readable_) Write();
+  if (stopping_) Close();
+  if (open()) Receive();
+  if (open()) KeepAlive();
+  Write();
+  if (open()) AfterWrite(now);
+  if (state_ == State::kClosing) Linger();
+}
+
+// One read a run, so that a busy peer cannot starve the others.
+void Connection::Receive() {
+  held_up_ = true;
+  if (!HandleInput()) return;
+  if (readable_ && end_of_input_.empty()) {
+    if (now_ < read_at_) return ScheduleBy(read_at_);
+    if (!ReserveInput()) return ScheduleBy(now_ + kReserveRetry);
+    Read();
+    if (!HandleInput()) return;
+  }
+  held_up_ = false;
+  if (!end_of_input_.empty()) return OnEndOfInput(end_of_input_);
+  if (readable_) Schedule();
+}
+
+// Returns whether the connection is ready for more.
+bool Connection::HandleInput() {
+  for (Op op; input_.bytes().size() >= needed_;) {
+    if (!parser_.Next(input_.bytes(), op)) {
+      needed_ = op.size;
+      break;
+    }
+    if (!Handle(op) || !open()) return false;
+    input_.Consume(op.size);
+    needed_ = 1;
+    if (reserved_ > 0) {
+      ReleaseInput();
+      input_.Shrink();
+    }
+  }
+  return true;
+}
+
+// A large message gets its whole size or nothing, so that half-read ones cannot block each other.
+bool Connection::ReserveInput() {
+  if (needed_ <= InputBuffer::kUsualLimit || reserved_ > 0) return true;
+  size_t& used = context_.large_input_bytes;
+  if (used > 0 && used + needed_ > context_.broker.options().reassembly_bytes) return false;
+  reserved_ = needed_;
+  used += reserved_;
+  return true;
+}
+
+void Connection::ReleaseInput() { context_.large_input_bytes -= std::exchange(reserved_, 0); }
+
+void Connection::Read() {
+  const std::span<char> room = input_.Room(needed_);
+  const ssize_t got = recv(socket_.fd.get(), room.data(), room.size(), 0);
+  if (got > 0) {
+    input_.Fill(got);
+    heard_ = true;
+    // A short read has emptied the socket, and the next byte will bring an event.
+    readable_ = hung_up_ || static_cast<size_t>(got) == room.size();
+  } else if (got == 0) {
+    end_of_input_ = "the other end closed the connection";
+  } else if (errno == EAGAIN) {
+    readable_ = false;
+  } else if (errno != EINTR) {
+    end_of_input_ = ErrorText(errno);
+  }
+}
+
+void Connection::Write() {
+  while (!output_.empty() && writable_ && !write_failed_) {
+    std::array<iovec, 64> pieces;
+    const msghdr message = {.msg_iov = pieces.data(), .msg_iovlen = output_.Peek(pieces)};
+    const ssize_t sent = sendmsg(socket_.fd.get(), &message, MSG_NOSIGNAL);
+    if (sent >= 0) {
+      output_.Consume(sent);
+    } else if (errno == EAGAIN) {
+      writable_ = false;
+    } else if (errno != EINTR) {
+      // The connection stays open: what the peer published before it left is still to be read.
+      write_failed_ = true;
+    }
+  }
+  if (write_failed_) output_.Consume(output_.size());
+}
+
+void Connection::KeepAlive() {
+  if (now_ >= ping_at_) {
+    ping_at_ = core::After(now_, context_.options.ping_interval);
+    if (std::exchange(heard_, false) || held_up_) pings_out_ = 0;
+    if (pings_out_ >= context_.options.max_pings_out) return OnStale();
+    if (!held_up_) {
+      ++pings_out_;
+      output_.Append("PING\r\n");
+    }
+  }
+  ScheduleBy(ping_at_);
+}
+
+// Closing a socket that has unread input resets it, and the peer may then never see our -ERR. So we
+// shut our half, and discard input until the peer shuts its own.
+void Connection::Linger() {
+  if (reserved_ > 0) input_ = {};
+  ReleaseInput();
+  if (output_.empty() && !std::exchange(write_shut_, true)) shutdown(socket_.fd.get(), SHUT_WR);
+  if (readable_ && end_of_input_.empty()) {
+    input_.Consume(input_.bytes().size());
+    needed_ = 1;
+    Read();
+  }
+  const bool more_input = readable_ && end_of_input_.empty();
+  const bool peer_done = !end_of_input_.empty() || (stopping_ && !more_input);
+  if ((output_.empty() && peer_done) || now_ >= close_by_) {
+    state_ = State::kFinished;
+    return on_finished_(*this);
+  }
+  if (more_input) Schedule();
+  ScheduleBy(close_by_);
+}
+
+}  // namespace xrcbus::nats

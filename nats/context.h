@@ -1,0 +1,33 @@
+// What everything on the service's thread shares.
+
+#ifndef XRCBUS_NATS_CONTEXT_H_
+#define XRCBUS_NATS_CONTEXT_H_
+
+#include <cstddef>
+#include <string>
+
+#include "broker/broker.h"
+#include "broker/gateway.h"
+#include "nats/event_loop.h"
+#include "nats/options.h"
+
+namespace xrcbus::nats {
+
+struct Context {
+  broker::Broker& broker;
+  broker::Gateway& gateway;
+  EventLoop& loop;
+  const Options& options;
+  // Names this run of this broker to NATS peers.
+  std::string server_id;
+  // Set aside, over all connections, for messages that outgrow a read buffer.
+  size_t large_input_bytes = 0;
+
+  void Log(broker::LogLevel level, std::string_view topic, const std::string& line) const {
+    broker.options().log(level, topic, line);
+  }
+};
+
+}  // namespace xrcbus::nats
+
+#endif  // XRCBUS_NATS_CONTEXT_H_

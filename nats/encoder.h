@@ -1,0 +1,38 @@
+// Writes the operations that carry text from users. None of that text can end a line or add a word
+// to one: payloads and headers go by length, and an operation with a subject, reply or name that is
+// not one word is refused, whatever the caller has checked before.
+
+#ifndef XRCBUS_NATS_ENCODER_H_
+#define XRCBUS_NATS_ENCODER_H_
+
+#include <cstddef>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "nats/buffers.h"
+#include "proto/record.h"
+
+namespace xrcbus::nats {
+
+// MSG, or HMSG if there are headers, for a client. `sid` is a word from the parser.
+[[nodiscard]] bool WriteMessage(const proto::MessageParts& message, std::string_view sid,
+                                OutputBuffer& out);
+
+// LMSG, or HMSG, for a server's plain subscribers and one member of each of `queues`.
+[[nodiscard]] bool WriteLeafMessage(const proto::MessageParts& message,
+                                    std::span<const std::string> queues, OutputBuffer& out);
+
+// LS+, with `count` as a queue group's weight, or LS- if `count` is zero.
+[[nodiscard]] bool WriteInterest(std::string_view pattern, std::string_view queue, size_t count,
+                                 OutputBuffer& out);
+
+// -ERR. Text from a user must have gone through Quoted.
+void WriteError(std::string_view text, OutputBuffer& out);
+
+// In double quotes and escaped, at full length: clients find their subscription by it.
+std::string Quoted(std::string_view text);
+
+}  // namespace xrcbus::nats
+
+#endif  // XRCBUS_NATS_ENCODER_H_

@@ -1,0 +1,95 @@
+// One leaf-node connection to a nats-server. The cluster's interest becomes subscriptions of a
+// client of the broker, whose messages go up; the broker's interest is sent as LS+ and LS-, and the
+// messages that come down for it are published by that client, which never hears its own.
+//
+// The hop can lose messages in both directions. A loss on the way down becomes a gap here. A loss
+// on the way up is announced on a subject that every xrcbus uplink listens to, and becomes a gap on
+// the other brokers.
+
+#ifndef XRCBUS_NATS_LEAF_CONNECTION_H_
+#define XRCBUS_NATS_LEAF_CONNECTION_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "broker/gateway.h"
+#include "nats/connection.h"
+#include "nats/handshake.h"
+#include "nats/interest_feed.h"
+#include "nats/routing_fence.h"
+
+namespace xrcbus::nats {
+
+class LeafConnection final : public Connection {
+ public:
+  // `after_outage`: messages may have been missed, both ways, before this connection.
+  LeafConnection(Context& context, Socket socket, bool after_outage, OnFinished on_finished);
+
+  // Whether the server ever accepted us.
+  bool joined() const { return phase_ == Phase::kJoined; }
+  bool found_loop() const { return found_loop_; }
+  // Why it ended.
+  const std::string& failure() const { return failure_; }
+  const ServerInfo& server() const { return server_; }
+  bool has_interest_news() const { return feed_ && feed_->has_news(); }
+
+ private:
+  enum class Phase { kAwaitingInfo, kAwaitingPong, kJoined };
+
+  void Deliver() override;
+  bool Handle(const Op& op) override;
+  void OnEndOfInput(const std::string& reason) override;
+  void OnStale() override;
+  void AfterWrite(core::Time now) override;
+  void OnClosed() override;
+  void OnNoResponders(std::string_view /*reply*/) override {}
+  void OnRevoked() override {}
+
+  void Introduce(std::string_view json);
+  void FinishJoining();
+  void OnError(std::string_view text);
+  void AddRemoteInterest(const Op& op);
+  void RemoveRemoteInterest(const Op& op);
+  bool Import(const Op& op);
+  bool LoseComingDown();
+  void SendInterest();
+  void Export(proto::Record record);
+  bool MayExport(const proto::MessageParts& message);
+  void LoseGoingUp();
+  void ReportLosses(core::Time now);
+  void Fail(std::string reason);
+
+  Phase phase_ = Phase::kAwaitingInfo;
+  ServerInfo server_;
+  core::Time join_by_;
+  std::string failure_;
+  std::string last_error_;
+  bool found_loop_ = false;
+
+  std::unique_ptr<broker::LocalClient> client_;  // From the server's first INFO until closed.
+  std::optional<InterestFeed> feed_;             // From joining until closed.
+  std::map<InterestKey, size_t> sent_interest_;
+  std::map<InterestKey, uint32_t> remote_interest_;
+  absl::flat_hash_map<uint32_t, std::string> queue_names_;  // By subscription id.
+  uint32_t last_id_ = 0;
+  bool output_was_full_ = false;
+  // By position, the queue groups of messages whose last copy is still to come.
+  absl::flat_hash_map<uint64_t, std::vector<std::string>> groups_so_far_;
+  RoutingFence fence_;
+  std::vector<std::string_view> groups_;  // Scratch.
+
+  bool lost_coming_down_;
+  bool lost_going_up_;
+  core::Time report_losses_at_;
+};
+
+}  // namespace xrcbus::nats
+
+#endif  // XRCBUS_NATS_LEAF_CONNECTION_H_

@@ -1,0 +1,105 @@
+#include "nats/listener.h"
+
+#include <sys/eventfd.h>
+#include <sys/socket.h>
+
+#include <cerrno>
+#include <chrono>
+#include <utility>
+
+#include "core/text.h"
+
+namespace xrcbus::nats {
+namespace {
+
+constexpr int kAcceptsPerRun = 64;
+constexpr core::Duration kAcceptRetry = std::chrono::milliseconds(10);
+
+core::Descriptor Spare() { return core::Descriptor(eventfd(0, EFD_CLOEXEC)); }
+
+}  // namespace
+
+Listener::Listener(Context& context, Socket socket)
+    : Task(context.loop),
+      context_(context),
+      socket_(std::move(socket)),
+      spare_(Spare()),
+      greeting_{.server_id = context.server_id,
+                .port = socket_.address.port(),
+                .max_payload = context.broker.options().max_payload},
+      shared_{{context.options.max_pending_bytes, context.broker.options().backlog_bytes}} {
+  const absl::StatusOr<verbs::HostPort> where = verbs::ParseHostPort(socket_.address.ToString());
+  if (where.ok()) greeting_.host = where->host;
+}
+
+Listener::~Listener() { Unwatch(); }
+
+absl::Status Listener::Start() { return Watch(socket_.fd.get()); }
+
+void Listener::Stop() {
+  Unwatch();
+  socket_ = {};
+  for (const auto& [connection, owner] : connections_) connection->Stop();
+}
+
+void Listener::Run(core::Time now) {
+  for (Connection* connection : finished_) connections_.erase(connection);
+  finished_.clear();
+  if (!socket_.fd.valid()) return;
+  for (int i = 0; i < kAcceptsPerRun; ++i) {
+    if (!AcceptOne(now)) return;
+  }
+  Schedule();
+}
+
+// Returns whether to try for another at once.
+bool Listener::AcceptOne(core::Time now) {
+  const broker::Options& limits = context_.broker.options();
+  if (shared_.strangers >= limits.max_handshakes) {
+    // The others wait in the kernel's backlog.
+    ScheduleBy(now + kAcceptRetry);
+    return false;
+  }
+  if (!spare_.valid()) spare_ = Spare();
+  Socket socket = Accept(socket_);
+  if (!socket.fd.valid()) {
+    const int error = errno;
+    if (error == EAGAIN) return false;
+    if ((error == EMFILE || error == ENFILE) && spare_.valid()) {
+      spare_ = {};
+      socket = Accept(socket_);
+      if (socket.fd.valid()) Refuse(socket, "out of file descriptors; raise ulimit -n");
+      return socket.fd.valid();
+    }
+    ScheduleBy(now + kAcceptRetry);
+    return false;
+  }
+  if (connections_.size() >= limits.max_clients + limits.max_handshakes) {
+    Refuse(socket, "too many connections; raise --max-clients");
+    return true;
+  }
+  auto connection = std::make_unique<ClientConnection>(context_, shared_, std::move(socket),
+                                                       NextGreeting(), [this](Connection& done) {
+                                                         finished_.push_back(&done);
+                                                         Schedule();
+                                                       });
+  Connection* key = connection.get();
+  connections_.emplace(key, std::move(connection));
+  return true;
+}
+
+void Listener::Refuse(const Socket& socket, std::string_view why) {
+  context_.broker.Count("nats_refused_connections");
+  context_.Log(broker::LogLevel::kWarning, "nats",
+               core::Cat("refused NATS client at ", socket.address.ToString(), ": ", why));
+  const std::string lines = InfoLine(NextGreeting()) + "-ERR 'maximum connections exceeded'\r\n";
+  send(socket.fd.get(), lines.data(), lines.size(), MSG_NOSIGNAL);
+}
+
+const Greeting& Listener::NextGreeting() {
+  ++greeting_.client_id;
+  greeting_.auth_required = context_.broker.access().requires_token();
+  return greeting_;
+}
+
+}  // namespace xrcbus::nats

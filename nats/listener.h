@@ -1,0 +1,47 @@
+// Accepts NATS clients, and owns their connections.
+
+#ifndef XRCBUS_NATS_LISTENER_H_
+#define XRCBUS_NATS_LISTENER_H_
+
+#include <map>
+#include <memory>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "nats/client_connection.h"
+#include "nats/context.h"
+#include "nats/event_loop.h"
+#include "nats/handshake.h"
+#include "nats/socket.h"
+
+namespace xrcbus::nats {
+
+class Listener final : public EventLoop::Task {
+ public:
+  Listener(Context& context, Socket socket);
+  ~Listener() override;
+
+  absl::Status Start();
+  // Accepts no more, and stops every connection.
+  void Stop();
+  bool has_connections() const { return !connections_.empty(); }
+
+ private:
+  void Run(core::Time now) override;
+  bool AcceptOne(core::Time now);
+  void Refuse(const Socket& socket, std::string_view why);
+  const Greeting& NextGreeting();
+
+  Context& context_;
+  Socket socket_;
+  // Given up for a moment when there are no descriptors left, to tell a client so.
+  core::Descriptor spare_;
+  Greeting greeting_;
+  ClientConnection::Shared shared_;
+  std::map<Connection*, std::unique_ptr<Connection>> connections_;
+  std::vector<Connection*> finished_;
+};
+
+}  // namespace xrcbus::nats
+
+#endif  // XRCBUS_NATS_LISTENER_H_

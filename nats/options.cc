@@ -1,0 +1,63 @@
+#include "nats/options.h"
+
+#include "core/text.h"
+
+namespace xrcbus::nats {
+namespace {
+
+constexpr uint16_t kClientPort = 4222;
+constexpr uint16_t kLeafPort = 7422;
+
+template <typename... Pieces>
+absl::Status Bad(const Pieces&... pieces) {
+  return absl::InvalidArgumentError(core::Cat(pieces...));
+}
+
+}  // namespace
+
+absl::StatusOr<verbs::HostPort> ParseListenAddress(std::string_view text) {
+  absl::StatusOr<verbs::HostPort> where = verbs::ParseHostPort(text, kClientPort);
+  if (!where.ok()) return Bad("--nats-listen is not ADDR:PORT: ", where.status());
+  return where;
+}
+
+absl::StatusOr<verbs::HostPort> ParseUplinkUrl(std::string_view url) {
+  if (url.find('@') != std::string_view::npos) {
+    return Bad("--uplink must not hold credentials, which others could read there; use ",
+               "--uplink-user and --uplink-password-file, or --uplink-token-file");
+  }
+  std::string_view rest = url;
+  for (const std::string_view scheme : {"nats-leaf://", "nats://"}) {
+    if (url.starts_with(scheme)) rest.remove_prefix(scheme.size());
+  }
+  if (rest == url) return Bad("--uplink ", core::Quote(url), " is not nats-leaf://HOST[:PORT]");
+  if (rest.ends_with('/')) rest.remove_suffix(1);
+  absl::StatusOr<verbs::HostPort> where = verbs::ParseHostPort(rest, kLeafPort);
+  if (!where.ok()) return Bad("--uplink is not nats-leaf://HOST[:PORT]: ", where.status());
+  if (where->port == 0) return Bad("--uplink ", core::Quote(url), " has port 0");
+  return where;
+}
+
+absl::Status CheckOptions(const Options& options) {
+  if (!options.listen.empty()) {
+    if (const auto where = ParseListenAddress(options.listen); !where.ok()) return where.status();
+  }
+  for (const std::string& url : options.uplinks) {
+    if (const auto where = ParseUplinkUrl(url); !where.ok()) return where.status();
+  }
+  if (!options.uplink_token.empty() && !options.uplink_user.empty()) {
+    return Bad("--uplink-token-file cannot go with --uplink-user; give one");
+  }
+  if (options.uplink_user.empty() && !options.uplink_password.empty()) {
+    return Bad("--uplink-password-file needs --uplink-user");
+  }
+  if (options.uplink_retry <= core::Duration::zero()) return Bad("--uplink-retry must be above 0");
+  if (options.max_pending_bytes == 0) return Bad("--nats-max-pending must be above 0");
+  if (options.ping_interval <= core::Duration::zero()) {
+    return Bad("--nats-ping-interval must be above 0");
+  }
+  if (options.max_pings_out == 0) return Bad("--nats-max-pings-out must be above 0");
+  return absl::OkStatus();
+}
+
+}  // namespace xrcbus::nats

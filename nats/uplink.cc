@@ -1,0 +1,128 @@
+#include "nats/uplink.h"
+
+#include <algorithm>
+#include <chrono>
+#include <utility>
+
+#include "core/os.h"
+#include "core/text.h"
+
+namespace xrcbus::nats {
+namespace {
+
+using broker::LogLevel;
+using core::Cat;
+
+constexpr core::Duration kFirstBackoff = std::chrono::milliseconds(50);
+// A loop needs a person to mend it, and harms the cluster each time that it closes.
+constexpr core::Duration kWaitAfterLoop = std::chrono::seconds(30);
+constexpr core::Duration kResolverPoll = std::chrono::milliseconds(2);
+
+absl::StatusOr<std::vector<verbs::Address>> Resolve(const std::string& url) {
+  const absl::StatusOr<verbs::HostPort> where = ParseUplinkUrl(url);
+  if (!where.ok()) return where.status();
+  return verbs::Address::Resolve(*where);
+}
+
+}  // namespace
+
+Uplink::Uplink(Context& context)
+    : Task(context.loop), context_(context), jitter_(core::RandomNumber()) {
+  Schedule();
+}
+
+void Uplink::Stop() {
+  stopping_ = true;
+  if (connection_ != nullptr) connection_->Stop();
+}
+
+void Uplink::Run(core::Time now) {
+  if (std::exchange(connection_ended_, false)) OnConnectionEnded(now);
+  while (connection_ == nullptr && !stopping_) {
+    if (now < resume_at_) return ScheduleBy(resume_at_);
+    if (resolving_.valid()) {
+      if (resolving_.wait_for(core::Duration::zero()) != std::future_status::ready) {
+        return ScheduleBy(now + kResolverPoll);
+      }
+      TakeAddresses();
+    } else if (!addresses_.empty()) {
+      DialNextAddress();
+    } else {
+      NextServer(now);
+    }
+  }
+}
+
+void Uplink::OnConnectionEnded(core::Time now) {
+  const std::unique_ptr<LeafConnection> ended = std::move(connection_);
+  if (stopping_) return;
+  if (ended->found_loop()) {
+    context_.broker.Count("nats_uplink_loops");
+    resume_at_ = now + kWaitAfterLoop;
+  }
+  if (!ended->joined()) return AttemptFailed(ended->failure());
+
+  had_outage_ = true;
+  context_.broker.AnnounceGap();
+  context_.broker.Count("nats_uplink_drops");
+  context_.Log(LogLevel::kWarning, "uplink",
+               Cat("uplink to ", core::Printable(server_), " dropped: ", ended->failure(),
+                   "; subscribers get a gap"));
+  discovered_.clear();
+  for (const std::string& address : ended->server().leaf_addresses) {
+    discovered_.push_back("nats-leaf://" + address);
+  }
+  servers_.clear();
+  addresses_.clear();
+  complaints_.clear();
+  backoff_ = kFirstBackoff;
+}
+
+void Uplink::NextServer(core::Time now) {
+  if (!servers_.empty()) {
+    server_ = std::move(servers_.front());
+    servers_.pop_front();
+    resolving_ = std::async(std::launch::async, Resolve, server_);
+    return;
+  }
+  servers_.assign(context_.options.uplinks.begin(), context_.options.uplinks.end());
+  for (const std::string& url : discovered_) {
+    if (std::ranges::count(servers_, url) == 0) servers_.push_back(url);
+  }
+  // The one that failed last may not answer at all, and the others should not wait for that.
+  std::ranges::stable_partition(servers_, [&](const std::string& url) { return url != server_; });
+  // Brokers that lost the same server should not all come back in the same instant.
+  backoff_ = std::min(backoff_, context_.options.uplink_retry);
+  std::uniform_int_distribution<int64_t> wait(backoff_.count() / 2, backoff_.count());
+  resume_at_ = core::After(now, core::Duration(wait(jitter_)));
+  backoff_ = std::max(kFirstBackoff, backoff_ * 2);
+}
+
+void Uplink::TakeAddresses() {
+  const absl::StatusOr<std::vector<verbs::Address>> addresses = resolving_.get();
+  if (!addresses.ok()) return AttemptFailed(Cat(addresses.status()));
+  addresses_.assign(addresses->begin(), addresses->end());
+}
+
+void Uplink::DialNextAddress() {
+  absl::StatusOr<Socket> socket = Dial(addresses_.front());
+  addresses_.pop_front();
+  if (!socket.ok()) return AttemptFailed(Cat(socket.status()));
+  connection_ = std::make_unique<LeafConnection>(context_, *std::move(socket), had_outage_,
+                                                 [this](Connection&) {
+                                                   connection_ended_ = true;
+                                                   Schedule();
+                                                 });
+}
+
+void Uplink::AttemptFailed(const std::string& why) {
+  had_outage_ = true;
+  context_.broker.Count("nats_uplink_failed_attempts");
+  const std::string line =
+      Cat("cannot join ", core::Printable(server_), ": ", why, "; the uplink keeps trying");
+  const bool repeated = std::ranges::count(complaints_, line) > 0;
+  if (!repeated) complaints_.push_back(line);
+  context_.Log(repeated ? LogLevel::kDebug : LogLevel::kWarning, "uplink", line);
+}
+
+}  // namespace xrcbus::nats

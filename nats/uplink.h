@@ -1,0 +1,64 @@
+// Keeps one leaf-node connection to a NATS cluster. It tries the configured servers and those that
+// the cluster has named, in turn, and waits a little longer after each round that fails.
+
+#ifndef XRCBUS_NATS_UPLINK_H_
+#define XRCBUS_NATS_UPLINK_H_
+
+#include <cstddef>
+#include <deque>
+#include <future>
+#include <memory>
+#include <random>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "nats/context.h"
+#include "nats/event_loop.h"
+#include "nats/leaf_connection.h"
+#include "verbs/address.h"
+
+namespace xrcbus::nats {
+
+class Uplink final : public EventLoop::Task {
+ public:
+  explicit Uplink(Context& context);
+
+  // Call it in every turn of the loop: other threads cannot schedule a task.
+  void NoticeInterest() {
+    if (connection_ != nullptr && connection_->has_interest_news()) connection_->Schedule();
+  }
+  void Stop();
+  bool has_connection() const { return connection_ != nullptr; }
+
+ private:
+  void Run(core::Time now) override;
+  void OnConnectionEnded(core::Time now);
+  void NextServer(core::Time now);
+  void TakeAddresses();
+  void DialNextAddress();
+  void AttemptFailed(const std::string& why);
+
+  Context& context_;
+  std::vector<std::string> discovered_;  // URLs.
+  // What is left of this round: servers, and the addresses of the present one.
+  std::deque<std::string> servers_;
+  std::deque<verbs::Address> addresses_;
+  std::string server_;
+  // The resolver may block, so it has a thread for each question.
+  std::future<absl::StatusOr<std::vector<verbs::Address>>> resolving_;
+  std::unique_ptr<LeafConnection> connection_;
+  bool connection_ended_ = false;
+
+  core::Time resume_at_;
+  core::Duration backoff_ = core::Duration::zero();
+  std::minstd_rand jitter_;
+  bool had_outage_ = false;
+  // Each is logged once in an outage, and not in every round.
+  std::vector<std::string> complaints_;
+  bool stopping_ = false;
+};
+
+}  // namespace xrcbus::nats
+
+#endif  // XRCBUS_NATS_UPLINK_H_

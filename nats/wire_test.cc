@@ -1,0 +1,188 @@
+// The parts of nats/ that touch no socket.
+
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <array>
+#include <string>
+#include <vector>
+
+#include "nats/backlogs.h"
+#include "nats/buffers.h"
+#include "nats/encoder.h"
+#include "nats/handshake.h"
+#include "nats/parser.h"
+
+namespace xrcbus::nats {
+namespace {
+
+using ::testing::ElementsAre;
+using ::testing::HasSubstr;
+using ::testing::Not;
+using Kind = Op::Kind;
+using State = Parser::State;
+
+// Also checks that each shorter input is incomplete, and asks for no more than there is.
+Op ParseOne(std::string_view bytes, State state = State::kClientWithHeaders) {
+  const Parser parser(state, 100);
+  Op op;
+  for (size_t size = 0; size < bytes.size(); ++size) {
+    EXPECT_FALSE(parser.Next(bytes.substr(0, size), op)) << bytes << " cut at " << size;
+    EXPECT_TRUE(op.size > size && op.size <= bytes.size()) << bytes << " cut at " << size;
+  }
+  EXPECT_TRUE(parser.Next(bytes, op)) << bytes;
+  EXPECT_TRUE(op.kind == Kind::kInvalid || op.size == bytes.size()) << bytes;
+  return op;
+}
+
+std::string_view ErrorOf(std::string_view bytes, State state = State::kClientWithHeaders) {
+  const Op op = ParseOne(bytes, state);
+  return op.kind == Kind::kInvalid ? op.text : "none";
+}
+
+std::vector<std::string_view> Parts(const Op& op) {
+  return {op.subject, op.reply, op.queues, op.headers, op.payload};
+}
+
+std::string Contents(const OutputBuffer& out) {
+  std::array<iovec, 256> pieces;
+  std::string bytes;
+  for (const iovec& piece : std::span(pieces.data(), out.Peek(pieces))) {
+    bytes.append(static_cast<const char*>(piece.iov_base), piece.iov_len);
+  }
+  EXPECT_EQ(bytes.size(), out.size());
+  return bytes;
+}
+
+TEST(Parser, ReadsMessagesInAnyCaseAndSpacing) {
+  EXPECT_THAT(Parts(ParseOne("PUB a 0\r\n\r\n")), ElementsAre("a", "", "", "", ""));
+  EXPECT_THAT(Parts(ParseOne("pUb\t a.b \tr  6 \nPING\r\n\r\n")),
+              ElementsAre("a.b", "r", "", "", "PING\r\n"));
+  EXPECT_THAT(Parts(ParseOne("hpub a r 2 5\r\nHHppp\r\n")), ElementsAre("a", "r", "", "HH", "ppp"));
+}
+
+TEST(Parser, ReadsSubscriptions) {
+  const Op queue = ParseOne("SUB a.* workers x1\r\n");
+  EXPECT_THAT((std::vector{queue.subject, queue.queues, queue.sid}),
+              ElementsAre("a.*", "workers", "x1"));
+  EXPECT_EQ(ParseOne("sub a 7\r\n").queues, "");
+  EXPECT_EQ(ParseOne("UNSUB 7\r\n").limit, 0);
+  EXPECT_EQ(ParseOne("UNSUB 7 12\r\n").limit, 12);
+  EXPECT_EQ(ParseOne("CONNECT{} \r\n").text, "{}");
+}
+
+TEST(Parser, ReadsWhatAServerSendsToALeaf) {
+  const auto parts = [](std::string_view bytes) { return Parts(ParseOne(bytes, State::kServer)); };
+  EXPECT_THAT(parts("LMSG a | 1\r\nx\r\n"), ElementsAre("a", "|", "", "", "x"));
+  EXPECT_THAT(parts("LMSG a | q1 q2 1\r\nx\r\n"), ElementsAre("a", "", "q1 q2", "", "x"));
+  EXPECT_THAT(parts("HMSG a + r q 1 2\r\nHx\r\n"), ElementsAre("a", "r", "q", "H", "x"));
+  EXPECT_THAT(parts("LS+ a.> q 3\r\n"), ElementsAre("a.>", "", "q", "", ""));
+  EXPECT_THAT(parts("LS- a.> q\r\n"), ElementsAre("a.>", "", "q", "", ""));
+  EXPECT_EQ(ErrorOf("LMSG a r q 1\r\n", State::kServer), kParserError);
+  EXPECT_EQ(ErrorOf("PU", State::kServer), kUnknownOperation);
+}
+
+TEST(Parser, ReportsEachFaultAtTheByteThatMakesItCertain) {
+  for (const char* bytes : {"X", "\r", "PUX", "PUB\r", "L", "PUB a 1\r\nxy", "PUB a 1\r\nx\rx"}) {
+    EXPECT_EQ(ErrorOf(bytes), kUnknownOperation) << bytes;
+  }
+  for (const char* bytes : {"PUB \r\n", "PUB 1\r\n", "PUB a -1\r\n", "PUB a 1x\r\n",
+                            "PUB a 18446744073709551617\r\n", "PUB a | q 1\r\n", "HPUB a 3 2\r\n",
+                            "SUB a\r\n", "SUB a q 1 2\r\n", "SUB a 1\r2\r\n", "UNSUB 1 2 3\r\n"}) {
+    EXPECT_EQ(ErrorOf(bytes), kParserError) << bytes;
+  }
+  EXPECT_EQ(ErrorOf("PUB a 101\r\n"), kPayloadViolation);
+  EXPECT_EQ(ErrorOf("HPUB a 0 0\r\n", State::kClient), kHeadersNotSupported);
+  EXPECT_EQ(ErrorOf("P", State::kStranger), kAuthorizationViolation);
+}
+
+TEST(Parser, HoldsAControlLineToItsLimit) {
+  const std::string longest = "SUB a " + std::string(kMaxControlLine - 2, '1');
+  EXPECT_EQ(ErrorOf(longest + "\r\n"), "none");
+  EXPECT_EQ(ErrorOf(longest + "1"), kControlLineExceeded);
+  EXPECT_EQ(ErrorOf(longest + "\r\r"), kControlLineExceeded);
+}
+
+TEST(Encoder, WritesEachForm) {
+  OutputBuffer out;
+  const std::vector<std::string> queues = {"q1", "q2"};
+  ASSERT_TRUE(WriteMessage({"a", "", "", "x"}, "1", out));
+  ASSERT_TRUE(WriteMessage({"a", "r", "HH", ""}, "1", out));
+  ASSERT_TRUE(WriteLeafMessage({"a", "r", "", "x"}, {}, out));
+  ASSERT_TRUE(WriteLeafMessage({"a", "", "", "x"}, queues, out));
+  ASSERT_TRUE(WriteLeafMessage({"a", "r", "H", "x"}, queues, out));
+  EXPECT_EQ(Contents(out),
+            "MSG a 1 1\r\nx\r\nHMSG a 1 r 2 2\r\nHH\r\nLMSG a r 1\r\nx\r\nLMSG a | q1 q2 1\r\nx\r\n"
+            "HMSG a + r q1 q2 1 2\r\nHx\r\n");
+}
+
+TEST(Encoder, RefusesTextThatWouldLeaveItsPlace) {
+  OutputBuffer out;
+  for (const std::string bad : {"a b", "a\tb", "a\rb", "a\nPING"}) {
+    EXPECT_FALSE(WriteMessage({.subject = bad}, "1", out));
+    EXPECT_FALSE(WriteMessage({.subject = "a", .reply = bad}, "1", out));
+    EXPECT_FALSE(WriteLeafMessage({.subject = bad}, {}, out));
+    EXPECT_FALSE(WriteLeafMessage({.subject = "a"}, {&bad, 1}, out));
+    EXPECT_FALSE(WriteInterest(bad, "", 1, out));
+    EXPECT_FALSE(WriteInterest("a", bad, 1, out));
+  }
+  EXPECT_TRUE(out.empty());
+  EXPECT_EQ(Quoted("a\r\n\"b"), R"("a\r\n\"b")");
+}
+
+TEST(OutputBuffer, AbandonsOnlyWholeOperations) {
+  const std::string operation = std::string(999, 'x') + "\n";
+  for (const size_t written : {0, 1, 1000, 70001, 299999}) {
+    OutputBuffer out;
+    for (int i = 0; i < 300; ++i) out.Append(operation);
+    out.Consume(written);
+    out.Abandon();
+    EXPECT_EQ((written + Contents(out).size()) % operation.size(), 0) << written;
+    EXPECT_LE(out.size(), 65536);
+    out.Append("last");
+    EXPECT_TRUE(Contents(out).ends_with("last"));
+  }
+}
+
+TEST(Handshake, ReadsConnectLeniently) {
+  ClientSettings settings;
+  ASSERT_TRUE(
+      ReadConnect("{\"echo\":false,\"name\":\"caf\xe9\",\"user\":null,\"new\":[1]}", settings));
+  EXPECT_TRUE(settings.verbose && !settings.echo);
+  EXPECT_EQ(settings.name, "caf?");
+  for (const char* bad : {"", "[]", "{", R"({"verbose":1})", R"({"auth_token":5})"}) {
+    EXPECT_FALSE(ReadConnect(bad, settings)) << bad;
+  }
+}
+
+TEST(Handshake, ALeafsConnectIsOneLineWithNoLanguage) {
+  const std::string line = LeafConnectLine("id", {.user = "u", .password = "\r\n\xff"});
+  EXPECT_EQ(line.find_first_of("\r\n"), line.size() - 2);
+  EXPECT_THAT(line, Not(HasSubstr("lang")));
+}
+
+TEST(Backlogs, PacesOnlyTheSubjectsOfAClientThatIsHalfwayToItsLimit) {
+  int client = 0;
+  Backlogs<int> backlogs(100, 1000);
+  backlogs.Set(&client, 50, "a.*");
+  EXPECT_FALSE(backlogs.Crowds("a.b"));
+  backlogs.Set(&client, 51, "a.*");
+  EXPECT_TRUE(backlogs.Crowds("a.b"));
+  EXPECT_FALSE(backlogs.Crowds("b.b"));
+  backlogs.Set(&client, 0, "");
+  EXPECT_FALSE(backlogs.Crowds("a.b"));
+}
+
+TEST(Backlogs, NamesTheLargestWhenTheTotalIsOver) {
+  std::array<int, 2> clients = {};
+  Backlogs<int> backlogs(1000, 100);
+  backlogs.Set(&clients[1], 200, "a");
+  EXPECT_EQ(backlogs.Excess(), nullptr);
+  backlogs.Set(&clients[0], 1, "a");
+  EXPECT_EQ(backlogs.Excess(), &clients[1]);
+  backlogs.Set(&clients[1], 99, "a");
+  EXPECT_EQ(backlogs.Excess(), nullptr);
+}
+
+}  // namespace
+}  // namespace xrcbus::nats
