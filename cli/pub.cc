@@ -55,7 +55,7 @@ class Publisher {
       if (!size.ok()) return StoppedAt(lines.lines() + 1, size.status());
       lines.Add(*size);
       while (const std::optional<std::string_view> line = lines.Next()) {
-        if (lines.lines() == 1) WarnIfUtf16(*line);
+        if (lines.lines() == 1) WarnOfOtherLineEnds(*line, lines.ended());
         if (absl::Status sent = Publish(*line); !sent.ok()) return StoppedAt(lines.lines(), sent);
       }
       if (lines.overflowed()) return StoppedAt(lines.lines() + 1, TooLarge("it"));
@@ -84,11 +84,14 @@ class Publisher {
            lseek(input_, 0, SEEK_CUR) < file.st_size;
   }
 
-  void WarnIfUtf16(std::string_view first_line) const {
-    if (!command_.verbatim &&
-        (first_line.starts_with("\xff\xfe") || first_line.starts_with("\xfe\xff"))) {
+  void WarnOfOtherLineEnds(std::string_view first_line, bool has_no_lf) const {
+    if (command_.verbatim) return;
+    if (first_line.starts_with("\xff\xfe") || first_line.starts_with("\xfe\xff")) {
       Say("xrcbus: the input looks like UTF-16, and goes as it is, split at each LF byte; "
           "for text, pass it through: iconv -f UTF-16 -t UTF-8");
+    } else if (has_no_lf && first_line.find('\r') != std::string_view::npos) {
+      Say("xrcbus: the input has CR but no LF, and goes as one message; "
+          "if CR ends its lines, pass it through: tr '\\r' '\\n'");
     }
   }
 

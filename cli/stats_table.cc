@@ -67,6 +67,7 @@ struct Row {
   bool slow = false;
   double pending_bytes = 0;
   double lost = 0;
+  double id = 0;
 };
 
 Row ClientRow(const Counters& counters) {
@@ -74,7 +75,8 @@ Row ClientRow(const Counters& counters) {
   const json& client = counters.now;
   Row row = {.slow = Number(client, "slow_subscriptions") > 0,
              .pending_bytes = Number(client, "pending_bytes"),
-             .lost = counters.Growth("lost")};
+             .lost = counters.Growth("lost"),
+             .id = Number(client, "id")};
   const bool live = counters.seconds > 0;
   row.slow = row.slow || (live && row.lost > 0);
   const bool held_up = live && counters.Growth("credit_stalls") > 0;
@@ -97,12 +99,13 @@ Row ClientRow(const Counters& counters) {
 std::vector<std::string> Summary(const Counters& counters) {
   const json& stats = counters.now;
   const json& queue_pairs = Member(stats, "queue_pairs");
+  const absl::Duration uptime =
+      absl::Trunc(absl::Seconds(Number(stats, "uptime_seconds")), absl::Seconds(1));
   const auto whole = [&](const char* name) { return Whole(Number(stats, name)); };
   const auto bytes = [&](const char* name) { return HumanBytes(Number(stats, name)); };
   return {
       absl::StrFormat("broker       up %s, shards %s, clients %d, channel repairs %s",
-                      absl::FormatDuration(absl::Trunc(
-                          absl::Seconds(Number(stats, "uptime_seconds")), absl::Seconds(1))),
+                      uptime < absl::Seconds(1) ? "0s" : absl::FormatDuration(uptime),
                       whole("shards"), Member(stats, "clients").size(), whole("channel_repairs")),
       absl::StrFormat("messages     published %s, delivered %s, lost %s, redelivered %s",
                       counters.Show("published"), counters.Show("delivered"), whole("lost"),
@@ -132,7 +135,7 @@ std::string Lay(const std::vector<Row>& rows, const Screen& screen) {
           i >= kFirstFigure && i <= kLastFigure ? padding + row.cells[i] : row.cells[i] + padding;
       line += "  ";
     }
-    line = Cut(line + row.cells.back(), screen.columns);
+    line = Cut(line.append(row.cells.back()), screen.columns);
     out += row.slow && screen.colour ? "\x1b[1;31m" + line + "\x1b[0m\n" : line + "\n";
   }
   return out;
@@ -157,8 +160,8 @@ absl::StatusOr<std::string> StatsTable(std::string_view now, std::string_view be
   for (const json& client : Member(stats, "clients")) {
     rows.push_back(ClientRow({client, earlier_clients[Number(client, "id")], seconds}));
   }
-  std::ranges::stable_sort(rows, std::greater(), [](const Row& row) {
-    return std::tuple(row.slow, row.pending_bytes, row.lost);
+  std::ranges::sort(rows, std::greater(), [](const Row& row) {
+    return std::tuple(row.slow, row.pending_bytes, row.lost, -row.id);
   });
 
   const std::vector<std::string> summary = Summary({stats, earlier, seconds});

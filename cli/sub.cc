@@ -24,7 +24,7 @@ class Subscriber {
     absl::StatusOr<Subscription> subscription = client_.Subscribe(
         command_.pattern, [this](const Message& message) { OnMessage(message); },
         std::move(options));
-    if (subscription.ok()) subscription_ = *std::move(subscription);
+    if (subscription.ok()) subscription_ = *subscription;
     return subscription.status();
   }
 

@@ -176,7 +176,8 @@ TEST_F(Cli, PubTakesAnyPayloadAsItIs) {
   EXPECT_EQ(Replay("raw"), expected + "--help\n");
 }
 
-TEST_F(Cli, PubWarnsOfUtf16) {
+TEST_F(Cli, PubWarnsOfUtf16AndOfLinesEndedByCrAlone) {
+  ExpectOneLine(broker_.Run({"pub", "a"}, {.input = "a\rb\r"}), 0, "CR but no LF");
   ExpectOneLine(broker_.Run({"pub", "a"}, {.input = "\xff\xfe"
                                                     "a\0\n\0"s}),
                 0, "UTF-16");
