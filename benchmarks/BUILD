@@ -6,15 +6,26 @@ xrcbus_library(
     visibility = [":__subpackages__"],
 )
 
+xrcbus_binary(
+    name = "actor",
+    srcs = ["actor.cc"],
+    deps = [
+        ":basics",
+        "//client",
+    ],
+)
+
 # What benchmarks/run starts.
 filegroup(
     name = "programs",
     srcs = [
+        ":actor",
         "//benchmarks/peers:floor",
         "//benchmarks/peers:iceoryx",
         "//benchmarks/peers:nats",
         "//benchmarks/peers:verbs",
         "//benchmarks/peers:zeromq",
+        "//benchmarks/rdma:reuse",
     ],
     tags = ["manual"],
 )

@@ -11,3 +11,9 @@ xrcbus_library(
         "//verbs",
     ],
 )
+
+xrcbus_binary(
+    name = "reuse",
+    srcs = ["reuse.cc"],
+    deps = [":wire"],
+)

@@ -89,6 +89,11 @@ std::optional<Wire::Arrival> Wire::Poll() {
   return Arrival{completion.wr_id, {Buffer(completion.wr_id), completion.byte_len}};
 }
 
+void Wire::Discard() {
+  for (ibv_wc completion; cq_->Poll({&completion, 1}) > 0;) {
+  }
+}
+
 void Wire::Repost(verbs::QueuePair& qp, uint64_t buffer) {
   ibv_sge piece = Piece(buffer, kLargest);
   ibv_recv_wr request = {.wr_id = buffer, .sg_list = &piece, .num_sge = 1};

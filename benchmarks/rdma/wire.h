@@ -46,6 +46,7 @@ class Wire {
   };
   // Never waits. The buffer is the caller's until it is posted again.
   std::optional<Arrival> Poll();
+  void Discard();
   void Repost(verbs::QueuePair& qp, uint64_t buffer);
   void Repost(verbs::SharedReceiveQueue& srq, uint64_t buffer);
 
