@@ -10,6 +10,7 @@
 #include <cstdint>
 #include <cstdlib>
 #include <memory>
+#include <span>
 #include <vector>
 
 #include "softrdma/layout.h"
@@ -34,6 +35,11 @@ struct Xrcd : ibv_xrcd {
 
 // What a card would pin for `bytes` of queue.
 uint64_t WholePages(uint64_t bytes);
+
+// By field, as the caller has just written them: a wider read would wait for those stores.
+inline void CopySges(std::span<const ibv_sge> from, ibv_sge* to) {
+  for (const volatile ibv_sge& sge : from) *to++ = {sge.addr, sge.length, sge.lkey};
+}
 
 // The regions by key. Add and Remove need the control mutex; Allows needs nothing.
 class Regions {

@@ -101,7 +101,7 @@ int ReceiveQueue::Post(ibv_recv_wr* request, ibv_recv_wr** bad) {
     receive.wr_id = request->wr_id;
     receive.capacity = capacity;
     receive.sge_count = static_cast<uint32_t>(sges.size());
-    std::ranges::copy(sges, SgesOf(entry).begin());
+    CopySges(sges, SgesOf(entry).data());
     Publish(entry);
   }
   return 0;
@@ -171,6 +171,7 @@ Cq* ReceiveQueue::Complete(uint32_t offset, Cq* polling, ibv_wc& wc) {
   const uint32_t entry = Remove(offset);
   const Receive& receive = receives_[entry];
   Slot& slot = *receive.slot;
+  __builtin_prefetch(slot.bytes() + kCacheLine - sizeof(Slot));
   const uint64_t state = slot.state.load(kRelaxed);
   const uint32_t length = slot.length.load(kRelaxed);
   const uint32_t status = slot.status.load(kRelaxed);
@@ -221,7 +222,7 @@ int ReceiveQueue::Deliver(uint32_t offset, Cq& polling, ibv_wc& out) {
   return 0;
 }
 
-int ReceiveQueue::Poll(Cq& cq, int wanted, ibv_wc* out) {
+[[gnu::flatten]] int ReceiveQueue::Poll(Cq& cq, int wanted, ibv_wc* out) {
   const std::lock_guard lock(lock_);
   CheckOverrun(cq);
   int taken = 0;

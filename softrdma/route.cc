@@ -22,6 +22,14 @@ void Gather(const Message& message, std::byte* to) {
   if (AnnotateIgnoreWritesEnd != nullptr) AnnotateIgnoreWritesEnd(__FILE__, __LINE__);
 }
 
+void PrefetchForWriting(const std::byte* line) {
+#ifdef __x86_64__
+  asm("prefetchw %0" : : "m"(*line));  // The builtin only reads, unless built for a given CPU.
+#else
+  __builtin_prefetch(line, 1);
+#endif
+}
+
 bool IsReceiving(uint64_t status) {
   return StateOf(status) == IBV_QPS_RTR || StateOf(status) == IBV_QPS_RTS;
 }
@@ -94,6 +102,7 @@ void Route::Close() {
   responder_.reset();
   holder_.reset();
   srq_owners_.clear();
+  last_owner_ = nullptr;
 }
 
 void Route::ForgetPeer(const Arena* peer) {
@@ -101,6 +110,7 @@ void Route::ForgetPeer(const Arena* peer) {
     return arena.get() == peer || !arena->alive();
   };
   if (holder_ != nullptr && is_stale(holder_)) holder_.reset();
+  last_owner_ = nullptr;
   std::erase_if(srq_owners_, [&](const auto& entry) { return is_stale(entry.second); });
 }
 
@@ -132,10 +142,14 @@ bool Route::TargetIsHeld() {
 
 // An SRQ number has no generation: when its node dies, it is the next owner's.
 Arena* Route::SrqOwner(uint32_t node_number) {
-  const auto found = srq_owners_.find(node_number);
-  if (found != srq_owners_.end() && found->second->alive()) [[likely]] {
-    return found->second.get();
+  if (last_owner_ == nullptr || NumberOfNode(last_owner_->id()) != node_number) {
+    const auto found = srq_owners_.find(node_number);
+    last_owner_ = found == srq_owners_.end() ? nullptr : found->second.get();
   }
+  return last_owner_ != nullptr && last_owner_->alive() ? last_owner_ : FindSrqOwner(node_number);
+}
+
+[[gnu::noinline]] Arena* Route::FindSrqOwner(uint32_t node_number) {
   Wake();
   ForgetPeer(nullptr);
   std::shared_ptr<Arena> owner = node_.fabric.FindNode(node_number);
@@ -157,7 +171,7 @@ Answer Route::Locate(const Message& message, const QpRecord& responder, Destinat
   return to.cq < kMaxCqs ? Answer::kAck : Answer::kGarbage;
 }
 
-Answer Route::Claim(const Destination& to, Claimed& claimed) {
+Answer Route::Claim(const Destination& to, uint32_t length, Claimed& claimed) {
   QueueRecord& queue = to.arena->tables().queues[to.queue];
   const uint32_t mask = queue.ring_mask.load(kRelaxed);
   if (mask >= 2 * kMaxWorkRequests) return Answer::kGarbage;
@@ -166,6 +180,7 @@ Answer Route::Claim(const Destination& to, Claimed& claimed) {
   if (entries == nullptr) return Answer::kGarbage;
   const Ring ring{entries, mask};
 
+  const size_t prefetched = std::min(sizeof(Slot) + length, 8 * kCacheLine);
   const uint64_t hint = queue.hint.load(kRelaxed);
   uint32_t position = High(hint) == to.serial ? Low(hint) : High(ring[0]) - mask;
   for (uint32_t steps = 4 * (mask + 1); steps > 0; --steps, ++position) {
@@ -176,6 +191,10 @@ Answer Route::Claim(const Destination& to, Claimed& claimed) {
     if (lead > 0 || Low(entry) == 0) continue;
     Slot* const slot = to.arena->At<Slot>(Low(entry));
     if (slot == nullptr) return Answer::kGarbage;
+    // The message's next lines travel while the claim's does.
+    for (size_t offset = kCacheLine; offset < prefetched; offset += kCacheLine) {
+      PrefetchForWriting(reinterpret_cast<const std::byte*>(slot) + offset);
+    }
     uint64_t posted = Slot::Posted(to.serial, position);
     if (!slot->state.compare_exchange_strong(posted, Slot::ClaimedBy(node_.arena().id()))) continue;
 
@@ -197,7 +216,8 @@ Answer Route::Fill(const Destination& to, const Message& message, uint64_t statu
   // of this QP's next message.
   const uint32_t stamp = xrc_ ? DrawTicket(to.arena->tables().cqs[to.cq]) : High(status);
   Claimed claimed{};
-  if (const Answer answer = Claim(to, claimed); answer != Answer::kAck) return answer;
+  if (const Answer answer = Claim(to, message.length, claimed); answer != Answer::kAck)
+    return answer;
   InterceptData("copy");
   Slot& slot = *claimed.slot;
   Answer answer = Answer::kAck;
@@ -244,7 +264,7 @@ void Route::Wake() {
   wake_solicited_ = false;
 }
 
-Answer Route::Deliver(const Message& message) {
+[[gnu::flatten]] Answer Route::Deliver(const Message& message) {
   if (!Reach()) return Answer::kSilence;
   QpRecord& responder = responder_->tables().qps[IndexOf(peer_)];
   const uint64_t status = responder.status.load(kAcquire);

@@ -84,8 +84,9 @@ class Route {
   bool Reach();
   bool TargetIsHeld();
   Arena* SrqOwner(uint32_t node_number);
+  Arena* FindSrqOwner(uint32_t node_number);
   Answer Locate(const Message& message, const QpRecord& responder, Destination& to);
-  Answer Claim(const Destination& to, Claimed& claimed);
+  Answer Claim(const Destination& to, uint32_t length, Claimed& claimed);
   Answer Fill(const Destination& to, const Message& message, uint64_t status);
   void Announce(const Destination& to, bool solicited);
 
@@ -101,6 +102,7 @@ class Route {
   std::shared_ptr<Arena> holder_;     // A node that keeps the XRC target alive.
   uint32_t holder_place_ = 0;
   std::unordered_map<uint32_t, std::shared_ptr<Arena>> srq_owners_;  // By node number.
+  Arena* last_owner_ = nullptr;
 
   uint32_t rnr_timer_ = 0;
   Destination not_ready_{};

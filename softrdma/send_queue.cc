@@ -104,7 +104,7 @@ bool SendQueue::IsReadable(std::span<const ibv_sge> parts) const {
       parts, [&](const ibv_sge& part) { return node_.regions.Allows(pd_, part, false); });
 }
 
-int SendQueue::Post(ibv_send_wr* request, ibv_send_wr** bad) {
+[[gnu::flatten]] int SendQueue::Post(ibv_send_wr* request, ibv_send_wr** bad) {
   const std::lock_guard lock(lock_);
   int error = 0;
   for (; request != nullptr; request = request->next) {
@@ -133,13 +133,16 @@ int SendQueue::Enqueue(const ibv_send_wr& request) {
   if (length > (is_inline ? cap_.max_inline_data : kMaxMessageBytes)) return EINVAL;
 
   Send& send = SendAt(posted_);
-  send = {.wr_id = request.wr_id,
-          .length = static_cast<uint32_t>(length),
-          .srq_number = request.qp_type.xrc.remote_srqn,
-          .immediate = request.imm_data,
-          .part_count = static_cast<uint32_t>(parts.size()),
-          .flags = request.send_flags,
-          .has_immediate = request.opcode == IBV_WR_SEND_WITH_IMM};
+  // Field by field: GCC builds a whole struct on the stack, and then stalls on reading it back.
+  send.wr_id = request.wr_id;
+  send.not_before = {};
+  send.length = static_cast<uint32_t>(length);
+  send.srq_number = request.qp_type.xrc.remote_srqn;
+  send.immediate = request.imm_data;
+  send.part_count = static_cast<uint32_t>(parts.size());
+  send.flags = request.send_flags;
+  send.fault = 0;
+  send.has_immediate = request.opcode == IBV_WR_SEND_WITH_IMM;
   if (injection.on_data_path.load(kRelaxed)) [[unlikely]] {
     send.fault = Intercept("post_send");
     if (send.fault > 0) return send.fault;
@@ -147,11 +150,10 @@ int SendQueue::Enqueue(const ibv_send_wr& request) {
       send.not_before = Clock::now() + microseconds(latency);
     }
   }
-  std::ranges::copy(parts, PartsAt(posted_).begin());
-  if (!is_inline && !injection.trust_send_buffers.load(kRelaxed) && IsReadable(parts)) {
-    send.fingerprinted = true;
-    send.fingerprint = Fingerprint(parts);
-  }
+  CopySges(parts, PartsAt(posted_).data());
+  send.fingerprinted =
+      !is_inline && !injection.trust_send_buffers.load(kRelaxed) && IsReadable(parts);
+  if (send.fingerprinted) send.fingerprint = Fingerprint(parts);
   ++posted_;
   return 0;
 }

@@ -1,9 +1,12 @@
 // What the software device's send and poll cost, each beside the floor that it cannot beat.
 
 #include <benchmark/benchmark.h>
+#include <sched.h>
 
+#include <algorithm>
 #include <array>
 #include <atomic>
+#include <chrono>
 #include <cstring>
 #include <thread>
 #include <vector>
@@ -17,6 +20,7 @@ namespace {
 constexpr uint64_t kCells = 32;
 constexpr size_t kSmall = 64;
 constexpr uint64_t kSignalInterval = 16;
+constexpr uint64_t kTrips = 100'000;
 
 // One end of a pair of XRC connections, one each way.
 class End {
@@ -120,6 +124,44 @@ void EmptyPoll(benchmark::State& state) {
 }
 BENCHMARK(EmptyPoll)->Arg(1)->Arg(10)->Arg(1000);
 
+// Keeps a thread on the nth of the cores that the process may use, so that two spinners never
+// share.
+class Pinned {
+ public:
+  explicit Pinned(int nth) {
+    static const cpu_set_t kAllowed = [] {
+      cpu_set_t set;
+      sched_getaffinity(0, sizeof(set), &set);
+      return set;
+    }();
+    allowed_ = kAllowed;
+    cpu_set_t one{};
+    for (int cpu = 0; cpu < CPU_SETSIZE; ++cpu) {
+      if (CPU_ISSET(cpu, &allowed_) && nth-- == 0) CPU_SET(cpu, &one);
+    }
+    Require(sched_setaffinity(0, sizeof(one), &one) == 0, "find two cores");
+  }
+  ~Pinned() { sched_setaffinity(0, sizeof(allowed_), &allowed_); }
+
+ private:
+  cpu_set_t allowed_{};
+};
+
+// Reports the median of short batches, which other work on the machine disturbs less than the mean.
+template <typename Trip>
+void TimeTrips(benchmark::State& state, Trip trip) {
+  constexpr int kBatch = 50;
+  const Pinned pinned(0);
+  std::vector<double> batches;
+  while (state.KeepRunningBatch(kBatch)) {
+    const auto start = std::chrono::steady_clock::now();
+    for (int i = 0; i < kBatch; ++i) trip();
+    batches.push_back(static_cast<double>((std::chrono::steady_clock::now() - start).count()));
+  }
+  std::ranges::sort(batches);
+  state.counters["median_ns"] = batches[batches.size() / 2] / kBatch;
+}
+
 // There and back between two spinning threads. An empty message ends the echo.
 void RoundTrip(benchmark::State& state) {
   End near(16384);
@@ -127,20 +169,21 @@ void RoundTrip(benchmark::State& state) {
   near.SendTo(far);
   far.SendTo(near);
   const std::jthread echo([&] {
+    const Pinned pinned(1);
     while (far.Take() != 0) {
       far.Send(kSmall);
       far.Repost();
     }
   });
   near.Send(kSmall);
-  for ([[maybe_unused]] auto iteration : state) {
+  TimeTrips(state, [&] {
     near.Take();
     near.Send(kSmall);
     near.Repost();
-  }
+  });
   near.Send(0);
 }
-BENCHMARK(RoundTrip)->UseRealTime();
+BENCHMARK(RoundTrip)->UseRealTime()->Iterations(kTrips);
 
 // The floor for that: a ring each way with one writer, and no checks.
 void BareRingRoundTrip(benchmark::State& state) {
@@ -160,19 +203,20 @@ void BareRingRoundTrip(benchmark::State& state) {
   };
   Ring out;
   Ring back;
-  const std::jthread echo([&, count = static_cast<uint64_t>(state.max_iterations)] {
-    for (uint64_t sequence = 1; sequence <= count; ++sequence) {
+  const std::jthread echo([&] {
+    const Pinned pinned(1);
+    for (uint64_t sequence = 1; sequence <= kTrips; ++sequence) {
       put(back, sequence, take(out, sequence));
     }
   });
   std::array<char, kSmall> bytes{};
   uint64_t sequence = 0;
-  for ([[maybe_unused]] auto iteration : state) {
+  TimeTrips(state, [&] {
     put(out, ++sequence, bytes);
     bytes = take(back, sequence);
-  }
+  });
 }
-BENCHMARK(BareRingRoundTrip)->UseRealTime();
+BENCHMARK(BareRingRoundTrip)->UseRealTime()->Iterations(kTrips);
 
 }  // namespace
 }  // namespace softrdma::testing
