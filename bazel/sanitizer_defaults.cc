@@ -3,3 +3,7 @@
 
 // NOLINTNEXTLINE(bugprone-reserved-identifier,readability-identifier-naming): the runtime's name
 extern "C" const char* __tsan_default_suppressions() { return "race:absl::*::Status::Unref\n"; }
+
+// The software device keeps a sleeping thread, for which ThreadSanitizer would wait at every exit.
+// NOLINTNEXTLINE(bugprone-reserved-identifier,readability-identifier-naming): the runtime's name
+extern "C" const char* __tsan_default_options() { return "atexit_sleep_ms=0"; }

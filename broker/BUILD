@@ -43,6 +43,7 @@ xrcbus_library(
         "matcher.h",
         "record_log.h",
         "router.h",
+        "run.h",
         "session.h",
         "shard_state.h",
         "stored_record.h",

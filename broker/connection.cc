@@ -32,8 +32,9 @@ absl::StatusOr<SubscriptionSpec> ToSpec(const proto::Subscribe& request) {
       .from = static_cast<From>(request.from()),
       .cursor_broker_id = request.cursor_broker_id(),
       .cursor_positions = {request.cursor_positions().begin(), request.cursor_positions().end()}};
-  if (request.has_stall_timeout_ms())
-    spec.stall_timeout = std::chrono::milliseconds(request.stall_timeout_ms());
+  if (const uint32_t stall_ms = request.stall_timeout_ms(); stall_ms != 0) {
+    spec.stall_timeout = std::chrono::milliseconds(stall_ms == UINT32_MAX ? 0 : stall_ms);
+  }
   return spec;
 }
 

@@ -25,6 +25,19 @@ void RecordLog::AppendInNewSegment(proto::Record record, const core::Blob& blob,
   room_ = kChunkSize - (write_ - chunk_.get());
 }
 
+void RecordLog::Append(const Run& run) {
+  for (size_t first = 0; first < run.count();) {
+    const size_t end = run.Fit(first, room_);
+    if (end == first) {
+      AppendInNewSegment(run.record(first), nullptr, run.position(first));
+      ++first;
+      continue;
+    }
+    run.Copy(first, end, write_, 0);
+    Wrote(run.bytes(std::exchange(first, end), end));
+  }
+}
+
 std::optional<uint64_t> RecordLog::oldest_position() const {
   if (segments_.empty()) return std::nullopt;
   return proto::Record(segments_.front().data).value();

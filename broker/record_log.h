@@ -8,6 +8,7 @@
 #include <cstdint>
 #include <optional>
 
+#include "broker/run.h"
 #include "core/frame_pool.h"
 #include "core/ring.h"
 #include "proto/record.h"
@@ -28,11 +29,10 @@ class RecordLog {
     if (size > room_ || blob != nullptr) return AppendInNewSegment(record, blob, position);
     proto::CopyBytes(write_, record.bytes());
     proto::Readdress(write_, 0, 0, position);
-    write_ += size;
-    room_ -= size;
-    open_->size += size;
-    bytes_ += size;
+    Wrote(size);
   }
+
+  void Append(const Run& run);
 
   size_t bytes() const { return bytes_; }
   std::optional<uint64_t> oldest_position() const;
@@ -58,6 +58,12 @@ class RecordLog {
     bool large = false;
   };
 
+  void Wrote(size_t size) {
+    write_ += size;
+    room_ -= size;
+    open_->size += size;
+    bytes_ += size;
+  }
   void AppendInNewSegment(proto::Record record, const core::Blob& blob, uint64_t position);
 
   core::Ring<Segment> segments_;

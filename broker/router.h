@@ -76,6 +76,9 @@ class Router {
   // These are false if the publisher must wait, or has failed.
   bool RouteFrame(Session& from, core::Unread& unread);
   bool RouteMessage(Session& from, proto::Record record);
+  // Routes `first` and those after it in the frame, if nothing about them needs a decision.
+  bool RouteRun(Session& from, proto::Record first, core::Unread& unread);
+  void TrimLog();
   bool MustWait(Session& from, const Topic& topic);
   const Topic* Match(std::string_view subject);
   void Rematch(Topic& topic);

@@ -44,6 +44,7 @@ bool Router::RouteFrame(Session& from, core::Unread& unread) {
   core::RecordReader::Step step;
   while ((step = from.reader.Peek(unread, record)) == core::RecordReader::kRecord) {
     if (record.type() == proto::RecordType::kMessage) {
+      if (RouteRun(from, record, unread)) continue;
       if (!RouteMessage(from, record)) break;
     } else if (record.type() == proto::RecordType::kOnlyGroups && from.info.in_process) {
       from.only_groups = record.payload();
@@ -99,11 +100,60 @@ inline bool Router::RouteMessage(Session& from, proto::Record record) {
 
   shard_.subjects.SetLast(record, blob, position);
   shard_.log.Append(record, blob, position);
-  while (shard_.log.bytes() > shard_.limits.retain_bytes) [[unlikely]] {
+  TrimLog();
+  return true;
+}
+
+bool Router::RouteRun(Session& from, proto::Record first, core::Unread& unread) {
+  if (from.info.no_echo || from.only_groups || from.reader.blob() != nullptr) return false;
+  const Topic* const leader = Match(first.subject());
+  if (leader == nullptr || leader->plain != leader->matches.size() ||
+      shard_.subjects.IsInbox(*leader))
+    return false;
+  size_t room = unread.body.size();
+  for (const Subscription* subscription : leader->matches)
+    room = std::min(room, subscription->room_for_run());
+
+  Run run(unread.body.data(), shard_.position + 1);
+  const size_t largest = shard_.limits.max_payload;
+  size_t payload_bytes = 0;
+  std::string_view subject;  // Of the last message, and known to belong.
+  for (std::string_view rest = unread.body;
+       run.bytes() < room && rest.size() >= proto::kRecordHeaderSize;) {
+    const proto::Record record(rest.data());
+    const size_t size = record.size();
+    if (size > std::min(rest.size(), largest) || !record.consistent() ||
+        record.type() != proto::RecordType::kMessage || !record.reply().empty()) {
+      break;
+    }
+    if (run.count() == 0 || !proto::SameBytes(record.subject(), subject)) {
+      subject = record.subject();
+      if (from.restricted && !from.info.user->MayPublish(subject)) break;
+      const Topic* topic = Match(subject);
+      if (topic == nullptr || (topic != leader && topic->matches != leader->matches)) break;
+    }
+    shard_.subjects.SetLast(record, run.position(run.count()));
+    payload_bytes += record.payload().size();
+    run.Add(size);
+    rest.remove_prefix(size);
+  }
+  if (run.count() == 0) return false;
+
+  for (Subscription* subscription : leader->matches) subscription->Deliver(run);
+  shard_.position += run.count();
+  from.traffic.published += run.count();
+  from.traffic.published_bytes += payload_bytes;
+  unread.body.remove_prefix(run.bytes());
+  shard_.log.Append(run);
+  TrimLog();
+  return true;
+}
+
+void Router::TrimLog() {
+  while (shard_.log.bytes() > shard_.limits.retain_bytes) {
     for (Subscription* subscription : catching_up_) subscription->BeforeLogForgets();
     shard_.log.ForgetOldestSegment();
   }
-  return true;
 }
 
 bool Router::MustWait(Session& from, const Topic& topic) {

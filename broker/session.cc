@@ -64,6 +64,20 @@ void Session::OnHeader(const proto::FrameHeader& header) {
   Touch();
 }
 
+void Session::Append(const Run& run, uint32_t subscription) {
+  Touch();
+  for (size_t first = 0, end = 0; first < run.count(); first = end) {
+    end = run.Fit(first, out.room());
+    if (end == first) end = run.Fit(first, out.capacity());
+    if (end > first) {
+      run.Copy(first, end, out.Reserve(run.bytes(first, end)), subscription);
+    } else {  // This client's frames are smaller than the publisher's.
+      proto::Readdress(out.Append(run.record(first), nullptr), subscription, 0,
+                       run.position(end++));
+    }
+  }
+}
+
 void Session::Park(core::Unread unread) {
   char* buffer = shard_.frames.Take();
   proto::CopyBytes(buffer, unread.body);

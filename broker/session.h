@@ -72,6 +72,8 @@ class Session {
     return out.Append(record, blob);
   }
 
+  void Append(const Run& run, uint32_t subscription);
+
   // Keeps the rest of a frame that cannot be routed yet.
   void Park(core::Unread unread);
   core::Unread* parked() { return parked_.empty() ? nullptr : &parked_.front().unread; }

@@ -40,14 +40,21 @@ class SubjectCache {
 
   // Null if `subject` is not valid. The topic stays until the next Settle.
   Topic* Find(std::string_view subject) {
-    return current_ != nullptr && current_->subject == subject ? current_ : Switch(subject);
+    return current_ != nullptr && proto::SameBytes(current_->subject, subject) ? current_
+                                                                               : Switch(subject);
   }
+
+  // That topic stands for another subject after the next Find.
+  bool IsInbox(const Topic& topic) const { return &topic == &inbox_; }
 
   // For the topic just found. A run of one subject is copied once, so the record must stay where it
   // is until the next Find of another subject, or Settle.
-  void SetLast(proto::Record record, const core::Blob& blob, uint64_t position) {
+  void SetLast(proto::Record record, uint64_t position) {
     pending_ = record;
     pending_position_ = position;
+  }
+  void SetLast(proto::Record record, const core::Blob& blob, uint64_t position) {
+    SetLast(record, position);
     if (blob != nullptr) Store(blob);
   }
 

@@ -40,6 +40,15 @@ class Subscription {
   bool has_room() const {
     return pending() < fast_limit_ && shard_.backlog_bytes < shard_.limits.backlog_bytes;
   }
+  // The same for a run: its last message must start within this many bytes.
+  size_t room_for_run() const {
+    if (tracked_ || !has_room()) return 0;
+    return std::min(fast_limit_ - pending(), shard_.limits.backlog_bytes - shard_.backlog_bytes);
+  }
+  void Deliver(const Run& run) {
+    session_.Append(run, spec_.id);
+    Charge(run.count(), run.bytes());
+  }
   // Whether a publisher must wait before it offers a message. Starts the stall timer.
   bool Blocks();
   void Offer(proto::Record record, const core::Blob& blob, uint64_t position) {
@@ -81,10 +90,13 @@ class Subscription {
   void Deliver(proto::Record record, const core::Blob& blob, uint64_t position, uint8_t flags) {
     char* copy = session_.Append(record, blob);
     proto::Readdress(copy, spec_.id, flags, position);
-    sent_ += record.size();
-    shard_.backlog_bytes += record.size();
-    ++session_.traffic.delivered;
+    Charge(1, record.size());
     if (tracked_) Track(copy, record, blob, position);
+  }
+  void Charge(size_t messages, size_t bytes) {
+    sent_ += bytes;
+    shard_.backlog_bytes += bytes;
+    session_.traffic.delivered += messages;
   }
   void Track(char* copy, proto::Record record, const core::Blob& blob, uint64_t position);
   void OfferWithoutRoom(proto::Record record, const core::Blob& blob, uint64_t position);

@@ -46,8 +46,8 @@ absl::Status Engine::CheckSubject(std::string_view subject) {
 absl::Status Engine::Publish(const proto::MessageParts& message, core::Time deadline) {
   const std::lock_guard lock(state_.monitor);
   // The path of nearly every message under load: the same subject, and room in the open frame.
-  if (message.subject == subject_ && subject_session_ == state_.session && !closing_ &&
-      message.payload.size() <= state_.info.max_payload) [[likely]] {
+  if (proto::SameBytes(message.subject, subject_) && subject_session_ == state_.session &&
+      !closing_ && message.payload.size() <= state_.info.max_payload) [[likely]] {
     if (char* room = state_.publisher.Extend(stream_, message.size())) [[likely]] {
       message.Encode(room);
       return absl::OkStatus();

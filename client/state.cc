@@ -229,8 +229,9 @@ void State::Signal() {
 }
 
 void State::UpdateReadiness() {
-  if (!readiness_ || readiness_->rung == !inbox.empty()) return;
-  readiness_->rung = !inbox.empty();
+  const bool ready = !inbox.empty() || !status.ok();
+  if (!readiness_ || readiness_->rung == ready) return;
+  readiness_->rung = ready;
   if (readiness_->rung) {
     readiness_->bell.Ring();
   } else {

@@ -1,7 +1,6 @@
 #include "client/subscriptions.h"
 
 #include <algorithm>
-#include <limits>
 
 #include "core/control_stream.h"
 
@@ -50,7 +49,8 @@ void Subscriptions::Ask(const SubscriptionState& subscription) const {
   request.set_policy(static_cast<proto::Subscribe::Policy>(options.on_slow));
   const int64_t stall_ms =
       absl::ToInt64Milliseconds(absl::Ceil(options.stall_timeout, absl::Milliseconds(1)));
-  request.set_stall_timeout_ms(stall_ms > std::numeric_limits<uint32_t>::max() ? 0 : stall_ms);
+  request.set_stall_timeout_ms(stall_ms == 0 ? UINT32_MAX
+                                             : std::min<int64_t>(stall_ms, UINT32_MAX));
   request.set_max_pending_bytes(options.max_pending_bytes);
   request.set_from(static_cast<proto::Subscribe::From>(subscription.from));
   if (subscription.from == From::kCursor) {

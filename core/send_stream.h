@@ -42,6 +42,7 @@ class SendStream {
   uint64_t end() const { return acked_ + frames_.size(); }
   uint64_t limit() const { return limit_; }
   bool has_open_frame() const { return room_ > 0; }
+  size_t room() const { return room_; }
   Frame& at(uint64_t sequence) { return frames_[sequence - acked_]; }
 
   // `size` more bytes of the open frame, or null if there is none or they do not fit.

@@ -4,9 +4,11 @@
 #ifndef XRCBUS_PROTO_RECORD_H_
 #define XRCBUS_PROTO_RECORD_H_
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <functional>
 #include <string_view>
 
 namespace xrcbus::proto {
@@ -112,6 +114,17 @@ inline char* CopyBytes(char* out, std::string_view bytes) {
     for (size_t at = 0; at < size; ++at) out[at] = in[at];
   }
   return out + size;
+}
+
+// Likewise, ==.
+inline bool SameBytes(std::string_view a, std::string_view b) {
+  const size_t size = a.size();
+  if (size != b.size()) return false;
+  if (size < 8) return std::equal(a.begin(), a.end(), b.begin(), std::equal_to<>());
+  for (size_t at = 0; at + 8 < size; at += 8) {
+    if (std::memcmp(a.data() + at, b.data() + at, 8) != 0) return false;
+  }
+  return std::memcmp(a.data() + size - 8, b.data() + size - 8, 8) == 0;
 }
 
 // Changes the fields of a record that differ for each receiver.
