@@ -224,7 +224,8 @@ int Intercept(std::string_view call) {
     const std::lock_guard lock(TheRules().mutex);
     for (Rule& rule : TheRules().list) {
       if (rule.call != call && (rule.call != "any" || !setup)) continue;
-      if (++rule.seen < rule.nth || (rule.seen > rule.nth && !rule.onwards)) continue;
+      ++rule.seen;
+      if (rule.seen < rule.nth || (rule.seen > rule.nth && !rule.onwards)) continue;
       ++injection.faults_fired;
       action.delay_ms += rule.delay_ms;
       if (rule.signal != 0) action.signal = rule.signal;

@@ -93,9 +93,8 @@ void Route::Open(const ibv_qp_attr& attr) {
   psn_ = attr.sq_psn;
   mtu_bits_ = 7 + attr.path_mtu;
   const ibv_gid gid = PortGid();
-  routable_ = attr.ah_attr.is_global != 0
-                  ? std::memcmp(&attr.ah_attr.grh.dgid, &gid, sizeof(gid)) == 0
-                  : attr.ah_attr.dlid == kLid;
+  routable_ = attr.ah_attr.is_global != 0 ? std::ranges::equal(attr.ah_attr.grh.dgid.raw, gid.raw)
+                                          : attr.ah_attr.dlid == kLid;
 }
 
 void Route::Close() {
