@@ -1,4 +1,4 @@
-load("//bazel:defs.bzl", "xrcbus_library")
+load("//bazel:defs.bzl", "xrcbus_library", "xrcbus_test")
 
 package(default_visibility = [
     "//benchmarks:__subpackages__",
@@ -74,5 +74,14 @@ xrcbus_library(
     deps = [
         ":streams",
         "//verbs",
+    ],
+)
+
+xrcbus_test(
+    name = "properties_test",
+    srcs = ["properties_test.cc"],
+    deps = [
+        ":streams",
+        "@sys//:rapidcheck",
     ],
 )

@@ -20,3 +20,26 @@ package(default_visibility = ["//tests:__subpackages__"])
         "market_data",
     ]
 ]
+
+genrule(
+    name = "control_in_c",
+    srcs = ["//proto:control.proto"],
+    outs = [
+        "control.pb-c.c",
+        "control.pb-c.h",
+    ],
+    cmd = "protoc-c -I$$(dirname $<) --c_out=$(@D) $<",
+)
+
+xrcbus_binary(
+    name = "legacy_client",
+    srcs = [
+        "legacy_client.c",
+        ":control_in_c",
+    ],
+    deps = [
+        "@sys//:ibverbs",
+        "@sys//:protobuf_c",
+        "@sys//:rdmacm",
+    ],
+)

@@ -1,0 +1,38 @@
+load("//bazel:defs.bzl", "xrcbus_test")
+load("//bazel:fuzz.bzl", "xrcbus_fuzz_test")
+
+xrcbus_test(
+    name = "golden_test",
+    srcs = ["golden_test.cc"],
+    deps = ["//core:control"],
+)
+
+xrcbus_test(
+    name = "peers_test",
+    srcs = [
+        "peers_test.cc",
+        "raw_peer.cc",
+        "raw_peer.h",
+    ],
+    data = [
+        "//cli:xrcbus",
+        "//examples:legacy_client",
+        "//server:xrcbus-broker",
+        "//softrdma/preload:libsoftrdma-preload.so",
+    ],
+    deps = [
+        "//core:control",
+        "//core:io",
+        "//tests/support",
+    ],
+)
+
+xrcbus_fuzz_test(
+    name = "decoders_fuzz",
+    srcs = ["decoders_fuzz.cc"],
+    corpus = ["frames.seed"],
+    deps = [
+        "//broker:router",
+        "//core:control",
+    ],
+)
