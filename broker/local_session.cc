@@ -208,9 +208,16 @@ void LocalSession::Send() {
     proto::FrameHeader header = {
         .flags = proto::kAckWanted, .stream = static_cast<uint16_t>(lane->shard), .epoch = epoch_};
     lane->in.Stamp(header);
+    // A burst is worth waking the shard for, since the two threads then work side by side.
+    const uint64_t frames =
+        lane->out.sendable_end() - std::min(lane->out.next(), lane->out.sendable_end());
+    if (frames == 0 && !lane->in.has_news() && lane->unreported.empty()) continue;
+    Shard& shard = *port_.hub().shards[lane->shard];
+    const bool borrowed = frames <= 1 && shard.Borrow();
     while (lane->out.next() < lane->out.sendable_end() && lane->out.SendNext(lane->link, header))
       lane->in.Told();
     if (lane->in.has_news() || !lane->unreported.empty()) Report(*lane, header);
+    if (borrowed) shard.RunAndReturn();
   }
   dirty_lanes_.clear();
 }

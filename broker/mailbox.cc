@@ -48,4 +48,18 @@ bool Mailbox::PrepareToSleep() {
   return sleeping_;
 }
 
+void Mailbox::Hush() {
+  const std::lock_guard lock(mutex_);
+  sleeping_ = false;
+}
+
+void Mailbox::Wake() {
+  std::unique_lock lock(mutex_);
+  sleeping_ = false;
+  ++rings_;
+  pending_.store(true, std::memory_order_release);
+  lock.unlock();
+  bell_.Ring();
+}
+
 }  // namespace xrcbus::broker

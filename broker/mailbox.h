@@ -59,6 +59,10 @@ class Mailbox {
 
   // False if there is mail. Otherwise the next post makes fd() readable, until the next Drain.
   bool PrepareToSleep();
+  // For a thread that stands in for the sleeping owner: posts stop ringing until PrepareToSleep.
+  void Hush();
+  // Makes fd() readable, mail or not.
+  void Wake();
   int fd() const { return bell_.fd(); }
 
  private:

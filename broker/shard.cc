@@ -50,6 +50,7 @@ void Shard::Stop() {
 }
 
 void Shard::Run() {
+  const std::lock_guard lock(running_);
   const core::Duration spin = hub_.options.spin;
   now_ = core::Now();
   core::Time sleep_at = now_;
@@ -91,12 +92,35 @@ void Shard::Sleep() {
   // What arrived before the arming raises no event. With a deadline of now this is only a poll.
   const bool idle = !Turn() && mailbox_->PrepareToSleep();
   if (!idle) return;
-  core::WaitFor(fds_, std::min(tick_at_, router_.deadline()));
+  wake_at_ = std::min(tick_at_, router_.deadline());
+  asleep_.store(true, std::memory_order_relaxed);
+  running_.unlock();
+  core::WaitFor(fds_, wake_at_);
+  asleep_.store(false, std::memory_order_relaxed);
+  running_.lock();
   for (size_t i = 1; i < fds_.size(); ++i) {
     if (fds_[i].revents != 0) lanes_[i - 1]->cq->TakeEvents();
   }
   now_ = core::Now();
   router_.SetTime(now_);
+}
+
+bool Shard::Borrow() {
+  if (!asleep_.load(std::memory_order_relaxed) || !running_.try_lock()) return false;
+  mailbox_->Hush();
+  return true;
+}
+
+// The CQs stay armed and unpolled, so a completion still wakes the shard's own thread.
+void Shard::RunAndReturn() {
+  const std::lock_guard lock(running_, std::adopt_lock);
+  now_ = core::Now();
+  router_.SetTime(now_);
+  DrainMailbox();
+  peers_.Flush();
+  router_.Flush();
+  const bool due_sooner = std::min(tick_at_, router_.deadline()) < wake_at_;
+  if (due_sooner || drain_hold_ != nullptr || !mailbox_->PrepareToSleep()) mailbox_->Wake();
 }
 
 void Shard::Tick() {

@@ -3,9 +3,11 @@
 #ifndef XRCBUS_BROKER_SHARD_H_
 #define XRCBUS_BROKER_SHARD_H_
 
+#include <atomic>
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <mutex>
 #include <optional>
 #include <thread>
 #include <vector>
@@ -38,6 +40,11 @@ class Shard {
       tick_at_ = core::Time::min();  // It may have moved a deadline.
     });
   }
+
+  // Lets another thread do a sleeping shard's work, which for one frame costs less than waking it.
+  // After a true Borrow, post the frames and call RunAndReturn. A shard that is awake is not lent.
+  bool Borrow();
+  void RunAndReturn();
 
   // The rest is for tasks.
   core::Time now() const { return now_; }
@@ -96,6 +103,10 @@ class Shard {
     uint64_t abandoned = 0;
   } reported_;
   bool stopping_ = false;
+  // Held by whoever runs the shard. Its own thread lets go only to sleep until wake_at_.
+  std::mutex running_;
+  std::atomic<bool> asleep_ = false;
+  core::Time wake_at_;
   std::thread thread_;
 };
 
