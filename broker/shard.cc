@@ -53,18 +53,16 @@ void Shard::Run() {
   const std::lock_guard lock(running_);
   const core::Duration spin = hub_.options.spin;
   now_ = core::Now();
-  core::Time sleep_at = now_;
+  core::Time sleep_at = core::After(now_, spin);
   while (!stopping_) {
     const bool worked = Turn();
     // The clock is read after the work, so that a message never waits for it.
     now_ = core::Now();
     router_.SetTime(now_);
     if (now_ >= tick_at_ || drain_hold_ != nullptr) Tick();
-    if (worked) {
-      sleep_at = core::After(now_, spin);
-    } else if (now_ >= sleep_at) {
-      Sleep();
-    }
+    // Only messages are worth spinning for: an idle client's heartbeat has nothing behind it.
+    if (std::exchange(had_frames_, false)) sleep_at = core::After(now_, spin);
+    if (!worked && now_ >= sleep_at) Sleep();
   }
 }
 
@@ -152,6 +150,7 @@ bool Shard::DrainMailbox() {
   return mailbox_->Drain([this](Letter letter, uint64_t epoch, std::string_view bytes) {
     if (letter == Letter::kControlToClient) return peers_.SendControl(epoch, bytes);
     const proto::Frame frame = *proto::ParseFrame(bytes);
+    had_frames_ = true;
     if (letter == Letter::kToClient) return peers_.Relay(epoch, frame);
     if (Attached* attached = FindAttached(epoch)) OnFrame(*attached, frame);
   });
@@ -187,6 +186,7 @@ void Shard::OnRcFrame(RcPeers::Peer& peer, std::string_view bytes) {
   Mailbox* next = hub_.coordinator.get();
   if (peer.carries_data && frame && frame->header.kind != proto::FrameKind::kControl &&
       frame->header.epoch == peer.epoch && frame->header.stream < hub_.shards.size()) {
+    had_frames_ = true;
     if (frame->header.stream == index_) {
       if (Attached* attached = FindAttached(peer.epoch)) OnFrame(*attached, *frame);
       return;
@@ -206,6 +206,7 @@ void Shard::OnXrcFrame(Attached& attached, std::string_view bytes) {
       frame->header.stream != index_) {
     return attached.session->Fail(absl::InvalidArgumentError("a frame is malformed"));
   }
+  had_frames_ = true;
   router_.OnFrame(*attached.session, *frame);
 }
 

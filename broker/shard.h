@@ -102,6 +102,7 @@ class Shard {
     uint64_t conflated = 0;
     uint64_t abandoned = 0;
   } reported_;
+  bool had_frames_ = false;  // Data or credit, since the last turn.
   bool stopping_ = false;
   // Held by whoever runs the shard. Its own thread lets go only to sleep until wake_at_.
   std::mutex running_;
