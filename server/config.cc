@@ -45,7 +45,7 @@ absl::Status Locate(const absl::Status& error, std::vector<Assignment> assignmen
 absl::Status CheckHttp(const std::string& address) {
   if (address.empty()) return absl::OkStatus();
   const absl::Status parsed = verbs::ParseHostPort(address, kDefaultHttpPort).status();
-  if (parsed.ok()) return parsed;
+  if (parsed.ok()) return absl::OkStatus();
   return absl::InvalidArgumentError(Cat("--http-listen is not ADDRESS:PORT: ", parsed));
 }
 

@@ -2,11 +2,14 @@
 
 #include <algorithm>
 #include <array>
+#include <cerrno>
 #include <chrono>
+#include <cstring>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include "absl/strings/match.h"
 #include "absl/strings/str_format.h"
 #include "absl/time/time.h"
 #include "cli/doctor/checks.h"
@@ -90,7 +93,9 @@ const char* FixForConnecting(const absl::Status& error, const ClientOptions& opt
   if (absl::IsUnauthenticated(error)) {
     return "pass --token-file with the token of one of the broker's [[users]]";
   }
-  if (absl::IsPermissionDenied(error)) return "join the broker's --local-group, and log in again";
+  if (absl::IsPermissionDenied(error) || absl::StrContains(error.message(), strerror(EACCES))) {
+    return "join the broker's --local-group, and log in again";
+  }
   if (options.transports != Transports::kXrcOrRc) {
     return "try without --transports; then check that xrcbus-broker runs there";
   }

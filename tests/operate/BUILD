@@ -12,7 +12,6 @@ xrcbus_test(
         "//packaging:broker.toml",
         "//server:xrcbus-broker",
     ],
-    tags = ["manual"],  # Until the NATS listener is built.
     deps = [
         "//client",
         "//core:base",

@@ -155,14 +155,19 @@ TEST(ConfigTest, NoTokenIsEverPrinted) {
   const std::string secret = "9876543210987654321098765";
   const std::string user = "[[users]]\nname = 'a'\ntoken = ";
   const std::string whole = user + "'" + secret + "'\n";
-  for (const Outcome& outcome :
-       {CheckFile(whole), CheckFile(user + secret), CheckFile(user + "['" + secret + "']"),
-        CheckFile(user + "' " + secret + "'"), CheckFile(whole + whole),
-        CheckFile(whole + "[[users]]\nname = 'b'\ntoken = '" + secret + "'"),
-        Check({"--token", secret}), Check({"--token=" + secret}),
-        Check({"--uplink", "nats-leaf://a:" + secret + "@localhost:1"}),
-        Check({"--uplink", "nats-leaf://localhost:1", "--uplink-token-file",
-               TempFile("token", secret)})}) {
+  const std::vector<Outcome> outcomes = {
+      CheckFile(whole),
+      CheckFile(user + secret),
+      CheckFile(user + "['" + secret + "']"),
+      CheckFile(user + "' " + secret + "'"),
+      CheckFile(whole + whole),
+      CheckFile(whole + "[[users]]\nname = 'b'\ntoken = '" + secret + "'"),
+      Check({"--token", secret}),
+      Check({"--token=" + secret}),
+      Check({"--uplink", "nats-leaf://a:" + secret + "@localhost:1"}),
+      Check({"--uplink", "nats-leaf://localhost:1", "--uplink-token-file",
+             TempFile("token", secret)})};
+  for (const Outcome& outcome : outcomes) {
     EXPECT_THAT(outcome.out + outcome.err, Not(HasSubstr(secret.substr(0, 8))));
   }
 }

@@ -109,11 +109,11 @@ TEST(DaemonTest, TheLocalGroupAdmitsItsMembersAndNoOtherUser) {
   if (geteuid() != 0) GTEST_SKIP() << "only root can run a client as another user";
   const BrokerProcess broker({"--local-group", "54321"});
   // That user cannot reach the program by its path.
+  const std::string script =
+      "exec setpriv --reuid 54320 --regid 54320 --groups $1 /proc/self/fd/3 doctor --server $2 "
+      "--xrc-domain /dev/null 3<$0";
   const auto doctor_in_group = [&](const std::string& group) {
-    return RunToEnd({"sh", "-c",
-                     "exec setpriv --reuid 54320 --regid 54320 --groups $1 /proc/self/fd/3 doctor "
-                     "--server $2 --xrc-domain /dev/null 3<$0",
-                     kCliProgram, group, broker.address()});
+    return RunToEnd({"sh", "-c", script, kCliProgram, group, broker.address()});
   };
   const Outcome member = doctor_in_group("54321");
   EXPECT_THAT(member.out, AllOf(HasSubstr("connected over xrc"), HasSubstr("round trip in")))
@@ -158,7 +158,8 @@ TEST(LogTest, AReaderThatHasStoppedDoesNotStopTheBroker) {
   }
   const Outcome published = RunToEnd({kCliProgram, "pub", "a", "x", "--server", address});
   EXPECT_EQ(published.status, 0) << published;
-  log.clear();
+  ASSERT_TRUE(await("\n\n"));
+  broker.Signal(SIGHUP);  // The next line brings the count with it.
   EXPECT_TRUE(await("lines while standard error was full"));
   EXPECT_EQ(broker.Terminate(), 0);
 }
