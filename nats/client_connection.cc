@@ -291,7 +291,7 @@ void ClientConnection::AfterWrite(core::Time now) {
   shared_.backlogs.Set(
       this, pending, feeder == subscriptions_.end() ? std::string_view() : feeder->second.pattern);
   while (ClientConnection* slowest = shared_.backlogs.Excess()) {
-    slowest->CutOffAsSlow("NATS clients together exceed --backlog-bytes, and it has the most");
+    slowest->CutOffAsSlow("NATS clients together exceed --backlog, and it has the most");
   }
 }
 

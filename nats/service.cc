@@ -99,7 +99,11 @@ class Service::Runner {
     gateway_.Process();
     if (uplink_) uplink_->NoticeInterest();
     if (!loop_->RunTasks(now)) return;
+    // One call sends, and the next takes in what a shard has answered at once. That is then written
+    // out with no poll between.
     gateway_.Process();
+    gateway_.Process();
+    if (loop_->RunTasks(now)) gateway_.Process();
     spin_until_ = core::Now() + std::min(broker_.options().spin, kLongestSpin);
   }
 

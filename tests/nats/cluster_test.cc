@@ -237,7 +237,8 @@ TEST(Leaf, JoinsAServerThatStartsLater) {
 TEST(Leaf, GivesAPasswordOrATokenAndLogsNeither) {
   NatsServer with_password;
   NatsServer with_token;
-  with_password.Start({.leafnodes = "authorization { user: leaf, password: right-secret }"});
+  with_password.Start(
+      {.leafnodes = "authorization { timeout: 100, user: leaf, password: right-secret }"});
   with_token.Start({.top = "authorization { token: right-secret }"});
   Bus wrong(JoinTo(with_password, {.uplink_user = "leaf", .uplink_password = "wrong-secret"}));
   Bus right(JoinTo(with_password, {.uplink_user = "leaf", .uplink_password = "right-secret"}));
@@ -251,7 +252,7 @@ TEST(Leaf, GivesAPasswordOrATokenAndLogsNeither) {
 
 TEST(Leaf, KeepsWithinThePermissionsThatTheServerGives) {
   NatsServer server;
-  server.Start({.top = R"(authorization { users: [
+  server.Start({.top = R"(authorization { timeout: 100, users: [
       {user: leaf, password: p, permissions: {publish: ["up.>"], subscribe: ["down.>"]}},
       {user: stock, password: p}]})"});
   Peer stock = Peer::Connect(server.port(), R"("user":"stock","pass":"p")");

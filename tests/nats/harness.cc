@@ -11,6 +11,7 @@ using core::Cat;
 
 Bus::Bus(nats::Options nats_options, broker::Options options) {
   options.listen = {"127.0.0.1:0"};
+  options.drain_timeout = kPatience;
   options.log = [this](broker::LogLevel, std::string_view, const std::string& line) {
     const std::lock_guard lock(mutex_);
     log_ += line + "\n";

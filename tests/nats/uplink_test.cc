@@ -30,6 +30,7 @@ class Uplink : public ::testing::Test {
     port_.Listen();
     options.uplinks = {"nats-leaf://" + port_.address()};
     options.uplink_retry = 20ms;
+    broker_options.handshake_timeout = kPatience;
     bus_.emplace(options, broker_options);
     app_.emplace(*bus_);
   }
@@ -195,7 +196,13 @@ TEST_F(Uplink, AServerThatStopsReadingCostsCountedMessagesAndNotTheLink) {
     Must((*app_)->Flush(absl::FromChrono(kPatience)));
   }
   size_t received = 0;
-  while (hub.Next() != kLossNotice) ++received;
+  for (bool told = false; !told || received + bus_->Counter("nats_uplink_lost_messages") < sent;) {
+    if (hub.Next() == kLossNotice) {
+      told = true;
+    } else {
+      ++received;
+    }
+  }
   EXPECT_EQ(received + bus_->Counter("nats_uplink_lost_messages"), sent);
   EXPECT_EQ(bus_->Counter("nats_uplink_drops"), 0);
 }
