@@ -20,6 +20,7 @@ filegroup(
     name = "programs",
     srcs = [
         ":actor",
+        "//benchmarks/micro",
         "//benchmarks/peers:floor",
         "//benchmarks/peers:iceoryx",
         "//benchmarks/peers:nats",

@@ -35,6 +35,7 @@ SECTIONS: dict[str, Callable[[Run, Findings], None]] = {
     "kills": recovery.kills,
     "restart": recovery.restart,
     "reuse": recovery.reuse,
+    "micro": speed.micro,
     "guest": guest.section,
 }
 

@@ -124,11 +124,12 @@ class Run:
                 if crowd:
                     stack.enter_context(self.actor("idle", broker.address, *crowd)).after("ready")
                 self.fill_retention(broker)
-                return self.json(*self.cli(
+                sample = self.json(*self.cli(
                     broker, "bench", work.kind, "--size", work.size, "--warmup", warmup,
                     "--count", count, "--transports", transport, "--json",
                     *(["--subscribers", str(work.subscribers)] if work.subscribers > 1 else []),
                     *(["--spin"] if spin else [])))
+            return sample
 
         return self.sized(work, measure)
 
@@ -136,8 +137,9 @@ class Run:
         def measure(warmup: int, count: int) -> Sample:
             with ExitStack() as stack:
                 where = self._prepare(program, stack)
-                return self.json(self.bin / "benchmarks/peers" / program.split("+")[0], work.kind,
-                                 work.size, warmup, count, work.subscribers, *where)
+                sample = self.json(self.bin / "benchmarks/peers" / program.split("+")[0], work.kind,
+                                   work.size, warmup, count, work.subscribers, *where)
+            return sample
 
         return self.sized(work, measure)
 

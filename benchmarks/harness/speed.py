@@ -1,6 +1,9 @@
 """The sections that time messages on this host."""
 
+import json
+
 from harness.contenders import Run, Work
+from harness.processes import Failure
 from harness.results import Column, Findings, Series, best
 
 LATENCY = Work("latency")
@@ -111,3 +114,20 @@ def nats_listener(run: Run, findings: Findings) -> None:
                         ratio(column, ours, theirs), relation, 1)
         findings.target(f"XRC, {what}: moved by an idle NATS listener", off.device(),
                         100 * abs(ratio(column, on, off) - 1), "under", 5, "%")
+
+
+def micro(run: Run, findings: Findings) -> None:
+    with run.start(run.bin / "benchmarks/micro/micro", "--benchmark_format=json",
+                   f"--benchmark_min_time={0.001 if run.quick else 0.05}",
+                   f"--benchmark_repetitions={min(run.rounds, 3)}",
+                   "--benchmark_enable_random_interleaving") as program:
+        rows = json.loads("".join(program.finish()))["benchmarks"]
+    for row in sorted(rows, key=lambda row: (row["family_index"],
+                                             row["per_family_instance_index"])):
+        name = row["run_name"].split("/iterations")[0].replace("/", ", ").replace(":", " ")
+        if row.get("error_occurred"):
+            raise Failure(f"{name}: {row['error_message']}")
+        if row["run_type"] == "iteration":
+            findings.samples.setdefault(name, []).append({"device": "none", "ns": row["cpu_time"]})
+    findings.compare("one thread", [Series(*named) for named in findings.samples.items()],
+                     Column("ns a message", "ns"))

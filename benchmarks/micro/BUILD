@@ -1,0 +1,17 @@
+load("//bazel:defs.bzl", "xrcbus_binary")
+
+xrcbus_binary(
+    name = "micro",
+    srcs = [
+        "framing.cc",
+        "matching.cc",
+        "routing.cc",
+    ],
+    linkopts = ["-lbenchmark_main"],
+    visibility = ["//benchmarks:__pkg__"],
+    deps = [
+        "//broker:router",
+        "//core:streams",
+        "@sys//:benchmark",
+    ],
+)
