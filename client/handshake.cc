@@ -1,6 +1,7 @@
 #include "client/handshake.h"
 
 #include <algorithm>
+#include <cerrno>
 
 #include "core/os.h"
 #include "core/text.h"
@@ -205,6 +206,10 @@ absl::Status Handshake::Explain(const verbs::CmEvent& event) {
   if (event.type == RDMA_CM_EVENT_ADDR_ERROR || event.type == RDMA_CM_EVENT_ROUTE_ERROR) {
     return absl::UnavailableError(
         Cat("no RDMA device has a route there (", event.ToString(), "); see xrcbus doctor"));
+  }
+  if (event.status == -EACCES) {
+    return absl::PermissionDeniedError(
+        "the broker runs as another user, and this one is not in its --local-group");
   }
   if (event.type != RDMA_CM_EVENT_REJECTED)
     return absl::UnavailableError("the connection had " + event.ToString());
