@@ -12,6 +12,7 @@ xrcbus_binary(
     deps = [
         ":basics",
         "//client",
+        "//softrdma",
     ],
 )
 

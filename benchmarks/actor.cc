@@ -5,6 +5,7 @@
 //                                               restart, prints when the last was back and told.
 //     actor flood SERVER                        Publishes numbered messages as fast as it may.
 //     actor follow SERVER                       Checks those, and at the end prints its pauses.
+//     actor break PID                           No client: fails that broker's host channels.
 
 #include <poll.h>
 
@@ -15,6 +16,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "benchmarks/basics.h"
+#include "softrdma/faults.h"
 #include "xrcbus/client.h"
 
 namespace xrcbus::bench {
@@ -102,6 +104,13 @@ void Follow(const char* server) {
   Say(R"({"pauses_ns":[)" + pauses + "]}");
 }
 
+void Break(pid_t broker) {
+  const int64_t began_ns = NowNs();
+  if (!softrdma::InjectFaultsInto(broker, "qp_error=xrc_send"))
+    Die("the broker takes no faults: start it with SOFTRDMA_FAULTS set");
+  Say(absl::StrCat("broken at ", began_ns));
+}
+
 }  // namespace
 }  // namespace xrcbus::bench
 
@@ -115,7 +124,9 @@ int main(int argc, char** argv) {
     bench::Flood(argv[2]);
   } else if (role == "follow" && argc == 3) {
     bench::Follow(argv[2]);
+  } else if (role == "break" && argc == 3) {
+    bench::Break(bench::Number(argv[2]));
   } else {
-    bench::Die("usage: actor idle SERVER CLIENTS SUBSCRIPTIONS | flood SERVER | follow SERVER");
+    bench::Die("usage: actor idle SERVER CLIENTS SUBSCRIPTIONS | flood|follow SERVER | break PID");
   }
 }

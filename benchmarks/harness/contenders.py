@@ -69,8 +69,9 @@ class Run:
         return self.start(self.bin / "benchmarks/actor", *words)
 
     @contextmanager
-    def broker(self, *flags: Word, listen: str = "") -> Iterator[Broker]:
-        with self.start(self.bin / "server/xrcbus-broker", "--listen", listen or f"{self.host}:0",
+    def broker(self, *flags: Word, listen: str = "", faults: bool = False) -> Iterator[Broker]:
+        with self.start(*(["env", "SOFTRDMA_FAULTS="] if faults else []),
+                        self.bin / "server/xrcbus-broker", "--listen", listen or f"{self.host}:0",
                         *flags) as process:
             yield Broker(process, process.after("listening on ").split()[0])
 

@@ -1,12 +1,13 @@
 """The sections that measure what a broker uses: processor time, queue pairs and memory."""
 
 import ctypes
+import signal
 import time
 from contextlib import ExitStack
 from pathlib import Path
 
 from harness.contenders import Broker, Run
-from harness.processes import Failure
+from harness.processes import Failure, Process
 from harness.results import Findings, Sample, figure
 
 MIB = 1 << 20
@@ -47,18 +48,22 @@ def idle(run: Run, findings: Findings) -> None:
 def grow(run: Run, transport: str, shards: int, steps: tuple[int, ...]) -> list[Sample]:
     """One broker's figures, as subscriber processes join it."""
     samples = []
+    subscribers: list[Process] = []
     with run.broker("--shards", shards) as broker, ExitStack() as stack:
         command = run.cli(broker, "sub", ">", "--transports", transport)
         for before, processes in zip((0, *steps), steps):
-            for joined in [stack.enter_context(run.start(*command))
-                           for _ in range(processes - before)]:
-                joined.after("subscribed to")
+            subscribers += [stack.enter_context(run.start(*command))
+                            for _ in range(processes - before)]
+            for subscriber in subscribers[before:]:
+                subscriber.after("subscribed to")
             seen = stats(run, broker)
             pairs = seen["queue_pairs"]
             pairs["rc"] -= 1  # The one that asked.
             samples.append({"device": seen["clients"][0]["device"], "processes": processes, **pairs,
                             "registered_bytes": seen["registered_bytes"],
                             "resident_bytes": resident_bytes(broker.process.pid)})
+        for subscriber in subscribers:
+            subscriber.signal(signal.SIGTERM)  # So that they leave together, and not in turn.
     return samples
 
 
