@@ -5,6 +5,7 @@
 
 #include <gtest/gtest.h>
 #include <poll.h>
+#include <sched.h>
 #include <unistd.h>
 
 #include <atomic>
@@ -27,11 +28,14 @@ struct Threads {
   uint64_t switches = 0;  // How often one has left a core.
 };
 
+std::filesystem::directory_iterator Tasks(pid_t process) {
+  return std::filesystem::directory_iterator("/proc/" + std::to_string(process) + "/task");
+}
+
 // A process's threads, but for the caller.
 Threads Observe(pid_t process) {
   Threads threads;
-  for (const auto& task :
-       std::filesystem::directory_iterator("/proc/" + std::to_string(process) + "/task")) {
+  for (const auto& task : Tasks(process)) {
     if (task.path().filename() == std::to_string(gettid())) continue;
     std::ifstream status(task.path() / "status");
     for (std::string line; std::getline(status, line);) {
@@ -91,8 +95,7 @@ class Echo {
     if (poll(&readable, 1, 2000) > 0) client_.Poll(absl::ZeroDuration());
   }
 
-  void RoundTrip() {
-    Send();
+  void AwaitAll() {
     for (const auto deadline = Clock::now() + kPatience; received_ < sent_; Wait())
       ASSERT_LT(Clock::now(), deadline);
   }
@@ -103,6 +106,51 @@ class Echo {
   Client client_;
   const int fd_;
 };
+
+// On one core the two ends would take turns, and never race.
+void SeparateFrom(pid_t broker) {
+  cpu_set_t theirs;
+  ASSERT_EQ(sched_getaffinity(0, sizeof(theirs), &theirs), 0);
+  if (CPU_COUNT(&theirs) < 2) return;
+  const int core = sched_getcpu();
+  cpu_set_t ours;
+  CPU_ZERO(&ours);
+  CPU_SET(core, &ours);
+  CPU_CLR(core, &theirs);
+  sched_setaffinity(0, sizeof(ours), &ours);
+  for (const auto& task : Tasks(broker))
+    sched_setaffinity(std::stoi(task.path().filename()), sizeof(theirs), &theirs);
+}
+
+void ExpectNoLostWakeUp(pid_t broker, Echo& echo) {
+  const size_t count = StressCount(5000);
+  std::atomic<bool> finished = false;
+  const std::jthread application([&] {
+    SeparateFrom(broker);
+    std::minstd_rand random(count);
+    // So that messages come before, while and after an end goes to sleep.
+    const auto dawdle = [&](uint32_t longest_ns) {
+      const auto due = Clock::now() + std::chrono::nanoseconds(random() % longest_ns);
+      while (Clock::now() < due) {
+      }
+    };
+    for (size_t i = 0; i < count && !testing::Test::HasFailure(); ++i) {
+      dawdle(4000);
+      echo.Send();
+      dawdle(1500);
+      echo.AwaitAll();
+    }
+    finished = true;
+  });
+  while (!finished) {
+    const uint64_t awaited = echo.awaited();
+    std::this_thread::sleep_for(milliseconds(1));
+    if (awaited == 0 || echo.awaited() != awaited) continue;
+    ASSERT_FALSE(EverythingSleeps(broker) && echo.awaited() == awaited)
+        << "every thread sleeps while message " << awaited << " is on its way";
+  }
+  EXPECT_EQ(echo.received(), count);
+}
 
 class Sleep : public testing::TestWithParam<std::tuple<Transports, Waits>> {
  protected:
@@ -116,7 +164,8 @@ TEST_P(Sleep, AnIdleBrokerAndClientWakeOnlyForTimers) {
   constexpr double kWakeUpsPerSecond = 40;
   BrokerProcess broker({"--shards", "2"});
   Echo echo = Connect(broker, ClientOptions().spin);
-  for (int i = 0; i < 100; ++i) echo.RoundTrip();
+  for (int i = 0; i < 100; ++i) echo.Send();
+  echo.AwaitAll();
   std::jthread application([&](const std::stop_token& stop) {
     while (!stop.stop_requested()) echo.Wait();
   });
@@ -137,38 +186,23 @@ TEST_P(Sleep, AnIdleBrokerAndClientWakeOnlyForTimers) {
       return before[process].asleep && after.asleep && rate <= kWakeUpsPerSecond;
     });
   })) << seen;
-  // It is what the next test takes for a lost wake-up, so it must be possible to see.
+  // It is what the next tests take for a lost wake-up, so it must be possible to see.
   EXPECT_TRUE(Eventually([&] { return EverythingSleeps(processes[0]); }));
   application.request_stop();
   echo.Send();
 }
 
-TEST_P(Sleep, NoWakeUpIsLostBetweenSpinningAndSleeping) {
-  constexpr int kSpinNs = 2000;
-  BrokerProcess broker({"--shards", "2", "--spin", std::to_string(kSpinNs / 1000) + "us"});
-  const pid_t broker_pid = broker.process().pid();
-  Echo echo = Connect(broker, absl::Nanoseconds(kSpinNs));
-  const size_t count = StressCount(5000);
-  std::atomic<bool> finished = false;
-  std::jthread application([&] {
-    std::minstd_rand random(count);
-    for (size_t i = 0; i < count && !HasFailure(); ++i) {
-      // So that messages come before, while and after the other end goes to sleep.
-      const auto due = Clock::now() + std::chrono::nanoseconds(random() % (4 * kSpinNs));
-      while (Clock::now() < due) {
-      }
-      echo.RoundTrip();
-    }
-    finished = true;
-  });
-  while (!finished) {
-    const uint64_t awaited = echo.awaited();
-    std::this_thread::sleep_for(milliseconds(1));
-    if (awaited == 0 || echo.awaited() != awaited) continue;
-    ASSERT_FALSE(EverythingSleeps(broker_pid) && echo.awaited() == awaited)
-        << "every thread sleeps while message " << awaited << " is on its way";
-  }
-  EXPECT_EQ(echo.received(), count);
+// In each of these, the other end spins for long enough to answer at once.
+TEST_P(Sleep, TheBrokerLosesNoWakeUpBetweenSpinningAndSleeping) {
+  BrokerProcess broker({"--shards", "2", "--spin", "2us"});
+  Echo echo = Connect(broker, absl::Microseconds(200));
+  ExpectNoLostWakeUp(broker.process().pid(), echo);
+}
+
+TEST_P(Sleep, TheClientLosesNoWakeUpBetweenSpinningAndSleeping) {
+  BrokerProcess broker({"--spin", "200us"});
+  Echo echo = Connect(broker, absl::ZeroDuration());
+  ExpectNoLostWakeUp(broker.process().pid(), echo);
 }
 
 INSTANTIATE_TEST_SUITE_P(
