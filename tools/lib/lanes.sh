@@ -70,14 +70,15 @@ device_lane() {
   return "$status"
 }
 
-# One boot runs it all. The guest's own suite goes last, since it pulls the cable.
+# The guest's own suite goes last, since it pulls the cable.
+inside_guest() {
+  local status=0
+  XRCBUS_REPORTS=$report tools/test --built "$built" --device 192.0.2.1 --bind 192.0.2.2 || status=1
+  run_built "$GUEST_SUITE" && return "$status"
+}
+
 guest_lane() {
   build_programs "${DEVICE_SUITES[@]}" "$GUEST_SUITE" || return
-  # shellcheck disable=SC2016 # the guest's shell expands these
-  env "built=$built" "report=$report" XRCBUS_STRESS_DIVISOR=20 \
-    tools/rdma-vm --timeout 1800 --writable "$report" -- bash -c '
-      XRCBUS_REPORTS=$report tools/test --built "$built" --device 192.0.2.1 --bind 192.0.2.2
-      status=$?
-      source tools/lib/lanes.sh
-      run_built "$GUEST_SUITE" && exit $status'
+  env "built=$built" "report=$report" XRCBUS_STRESS_DIVISOR=20 tools/rdma-vm --timeout 1800 \
+    --writable "$report" -- bash -c 'source tools/lib/lanes.sh && inside_guest'
 }

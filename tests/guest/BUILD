@@ -1,0 +1,21 @@
+load("//bazel:defs.bzl", "xrcbus_test")
+
+# Needs the devices of tools/rdma-vm: `tools/test --guest` runs it there.
+xrcbus_test(
+    name = "guest_test",
+    srcs = [
+        "cable.cc",
+        "cable.h",
+        "faults_test.cc",
+        "soft_roce_test.cc",
+    ],
+    data = [
+        "//cli:xrcbus",
+        "//server:xrcbus-broker",
+    ],
+    tags = ["manual"],
+    deps = [
+        "//client",
+        "//tests/support",
+    ],
+)
