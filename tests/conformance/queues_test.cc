@@ -129,6 +129,17 @@ TEST_F(Overflow, OfACqBySendsIsFatal) {
   EXPECT_TRUE(small.GetsEvent(IBV_EVENT_CQ_ERR, small.cq()));
 }
 
+TEST_F(Overflow, OfACqByReceivesIsFatal) {
+  Endpoint small(server_.context(), 2);
+  const Qp sender = client_.MakeRc();
+  const Qp receiver = small.MakeRc();
+  Join(sender, receiver, kImpatient);
+  ASSERT_LT(small.cq()->cqe, static_cast<int>(kDepth));
+  for (uint32_t i = 0; i < kDepth; ++i) small.Receive(receiver.get());
+  for (int i = 0; i < small.cq()->cqe + 2; ++i) client_.Send(sender.get(), "x");
+  EXPECT_TRUE(small.GetsEvent(IBV_EVENT_CQ_ERR, small.cq()));
+}
+
 using Unsignalled = Joined;
 
 TEST_F(Unsignalled, SendsAreFreedByALaterSignalledOne) {

@@ -63,6 +63,20 @@ TEST_F(XrcDelivery, AnEmptySrqBlocksEverythingBehindIt) {
   EXPECT_EQ(server_.Message(), "behind");
 }
 
+TEST_F(XrcDelivery, KeepsItsOrderAcrossSrqsOfOneCq) {
+  const Srq other = server_.MakeXrcSrq(domain_.get());
+  const uint32_t numbers[] = {NumberOf(other.get()), srq_number_};
+  for (int i = 0; i < 3; ++i) {
+    server_.Receive(srq_.get());
+    server_.Receive(other.get());
+  }
+  Join(initiator_, target_);
+  const std::string order = "001101";
+  for (size_t i = 0; i < order.size(); ++i) SendTo(numbers[order[i] - '0'], std::to_string(i));
+  for (size_t i = 0; i < order.size(); ++i) ASSERT_EQ(client_.Completion().status, IBV_WC_SUCCESS);
+  for (size_t i = 0; i < order.size(); ++i) EXPECT_EQ(server_.Message(), std::to_string(i));
+}
+
 // So a failed send says nothing of delivery. All that holds is that what arrived is a prefix of
 // what was sent, and includes every send that succeeded.
 TEST_F(XrcDelivery, AFlushedSendMayHaveArrived) {
