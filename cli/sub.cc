@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <cstdlib>
 #include <utility>
 #include <vector>
 
@@ -59,11 +60,17 @@ class Subscriber {
 
   void OnMessage(const Message& message) {
     PrintMessage(message, command_.format, output_.buffer());
-    // A queue group counts a message as done when this returns, so it must not die in the buffer.
-    command_.options.queue.empty() ? output_.FlushIfFull() : output_.Flush();
+    command_.options.queue.empty() ? output_.FlushIfFull() : WriteOrDie();
     if (command_.answer && !message.reply().empty()) Answer(message.reply());
     ++received_;
     if (satisfied() || Interrupted()) subscription_->Unsubscribe();
+  }
+
+  // A queue group counts a message as done when its handler returns. So it must not be left in the
+  // buffer, and if it cannot be written, the handler must not return.
+  void WriteOrDie() {
+    output_.Flush();
+    if (!output_.open()) std::_Exit(output_.Finish());
   }
 
   void OnGap(const Gap& gap) {

@@ -314,6 +314,15 @@ TEST_F(Cli, QueueMembersThatStopAtACountNeitherLoseNorRepeat) {
   EXPECT_EQ(std::ranges::adjacent_find(numbers), numbers.end());
 }
 
+TEST_F(Cli, AQueueMemberThatCannotWriteAMessageLeavesItToAnother) {
+  Process unable(InShell(R"(exec "$@" >/dev/full)", broker_.Command({"sub", "a", "--queue", "q"})));
+  ASSERT_TRUE(unable.WaitForErr("subscribed to")) << unable;
+  const auto able = broker_.Subscribe({"a", "--queue", "q", "--count", "100", "--timeout", "100"});
+  Publish({"a"}, Repeat("x\n", 100));
+  EXPECT_EQ(unable.Wait(), 1) << unable;
+  EXPECT_EQ(able->Wait(), 0) << *able;
+}
+
 // A subscriber whose standard output is a pipe that nobody reads until its input is closed.
 class StuckSubscriber : public Cli {
  protected:
