@@ -139,7 +139,7 @@ def test_perftest(start: Start, port: int, tool: str, transport: str) -> None:
         assert re.search(r"^ *64 +200 +\d", output, re.MULTILINE), "no row of results"
 
 
-def test_a_program_may_receive_into_its_send_buffer(start: Start, port: int) -> None:
+def test_perftest_in_both_directions_at_once(start: Start, port: int) -> None:
     for program in start_pair(start, "ib_send_bw -b -F -s 4096 -n 200", port):
         assert re.search(r"^ *4096 +200 +\d", program.succeed(), re.MULTILINE)
 
