@@ -1,5 +1,5 @@
-// An older peer: plain C on librdmacm and protobuf-c, written from docs/protocol.md alone. It sends no
-// private data, and so speaks the baseline.
+// An older peer: plain C on librdmacm and protobuf-c, written from docs/protocol.md alone. It sends
+// no private data, and so speaks the baseline.
 //
 //     legacy_client HOST PORT pub SUBJECT          a message for each line of standard input
 //     legacy_client HOST PORT sub PATTERN COUNT    prints that many payloads, a line each
@@ -93,16 +93,20 @@ static void consume(struct pending* from, size_t size) {
 }
 
 // There is one send buffer, so each send is waited for.
-static void send_frame(struct client* c, uint8_t kind, uint8_t flags, const void* body, size_t size) {
+static void send_frame(struct client* c, uint8_t kind, uint8_t flags, const void* body,
+                       size_t size) {
   struct frame_header header = {.kind = kind};
-  if (kind != kControl) header = (struct frame_header){kind, flags, 0, kWindow, c->epoch, 0, c->received};
+  if (kind != kControl)
+    header = (struct frame_header){kind, flags, 0, kWindow, c->epoch, 0, c->received};
   if (kind == kData) header.sequence = c->sent++;
   char* buffer = c->buffers[kReceives];
   memcpy(buffer, &header, sizeof header);
   memcpy(buffer + sizeof header, body, size);
   struct ibv_wc wc;
-  require(rdma_post_send(c->id, NULL, buffer, sizeof header + size, c->mr, IBV_SEND_SIGNALED) == 0 &&
-              rdma_get_send_comp(c->id, &wc) == 1, "a send");
+  require(
+      rdma_post_send(c->id, NULL, buffer, sizeof header + size, c->mr, IBV_SEND_SIGNALED) == 0 &&
+          rdma_get_send_comp(c->id, &wc) == 1,
+      "a send");
   if (wc.status != IBV_WC_SUCCESS) refuse(ibv_wc_status_str(wc.status));
 }
 
@@ -148,7 +152,8 @@ static void read_control(struct client* c) {
   while (c->control.size >= sizeof size) {
     memcpy(&size, c->control.data, sizeof size);
     if (c->control.size < sizeof size + size) return;
-    Xrcbus__Proto__Control* message = xrcbus__proto__control__unpack(NULL, size, c->control.data + sizeof size);
+    Xrcbus__Proto__Control* message =
+        xrcbus__proto__control__unpack(NULL, size, c->control.data + sizeof size);
     if (message == NULL) refuse("a control message is malformed");
     on_control(c, message);
     xrcbus__proto__control__free_unpacked(message, NULL);
@@ -160,13 +165,15 @@ static void read_records(struct client* c) {
   struct record_header record;
   while (c->records.size >= sizeof record) {
     memcpy(&record, c->records.data, sizeof record);
-    const size_t head = sizeof record + record.subject_size + record.reply_size + record.headers_size;
+    const size_t head =
+        sizeof record + record.subject_size + record.reply_size + record.headers_size;
     if (record.size < head) refuse("a record is malformed");
     if (c->records.size < record.size) return;
     if (record.type == kGap) refuse("messages were lost");
     if (record.type == kMessage && c->wanted > 0) {
       const size_t size = record.size - head;
-      require(fwrite(c->records.data + head, 1, size, stdout) == size && putchar('\n') != EOF, "writing");
+      require(fwrite(c->records.data + head, 1, size, stdout) == size && putchar('\n') != EOF,
+              "writing");
       --c->wanted;
     }
     consume(&c->records, record.size);
@@ -191,7 +198,8 @@ static void on_frame(struct client* c, const char* frame, size_t size) {
 }
 
 static void post_receive(struct client* c, size_t index) {
-  require(rdma_post_recv(c->id, (void*)index, c->buffers[index], kFrameSize, c->mr) == 0, "posting a receive");
+  require(rdma_post_recv(c->id, (void*)index, c->buffers[index], kFrameSize, c->mr) == 0,
+          "posting a receive");
 }
 
 // Handles one frame, or waits a while for one or for `input`. True if `input` is readable.
@@ -247,7 +255,9 @@ static void connect_to(struct client* c, const char* host, const char* port) {
 }
 
 static void publish(struct client* c, const char* subject, const uint8_t* payload, size_t size) {
-  const struct record_header header = {.size = sizeof header + strlen(subject) + size, .type = kMessage, .subject_size = strlen(subject)};
+  const struct record_header header = {.size = sizeof header + strlen(subject) + size,
+                                       .type = kMessage,
+                                       .subject_size = strlen(subject)};
   struct pending record = {NULL, 0};
   append(&record, &header, sizeof header);
   append(&record, subject, strlen(subject));
@@ -255,7 +265,8 @@ static void publish(struct client* c, const char* subject, const uint8_t* payloa
   for (size_t at = 0; at < record.size; at += kBodySize) {
     while (c->sent >= c->limit) step(c, -1);
     const size_t left = record.size - at;
-    send_frame(c, kData, kAckWanted | (at > 0 ? kContinues : 0), record.data + at, left < kBodySize ? left : kBodySize);
+    send_frame(c, kData, kAckWanted | (at > 0 ? kContinues : 0), record.data + at,
+               left < kBodySize ? left : kBodySize);
   }
   free(record.data);
 }

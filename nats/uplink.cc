@@ -90,7 +90,7 @@ void Uplink::NextServer(core::Time now) {
     if (std::ranges::count(servers_, url) == 0) servers_.push_back(url);
   }
   // The one that failed last may not answer at all, and the others should not wait for that.
-  std::ranges::stable_partition(servers_, [&](const std::string& url) { return url != server_; });
+  if (std::erase(servers_, server_) > 0) servers_.push_back(server_);
   // Brokers that lost the same server should not all come back in the same instant.
   backoff_ = std::min(backoff_, context_.options.uplink_retry);
   std::uniform_int_distribution<int64_t> wait(backoff_.count() / 2, backoff_.count());
