@@ -1,4 +1,4 @@
-load("//bazel:defs.bzl", "xrcbus_library")
+load("//bazel:defs.bzl", "xrcbus_library", "xrcbus_test")
 
 package(default_visibility = [
     "//benchmarks:__subpackages__",
@@ -50,4 +50,10 @@ xrcbus_library(
         "//core:io",
         "//proto:control",
     ],
+)
+
+xrcbus_test(
+    name = "repair_test",
+    srcs = ["repair_test.cc"],
+    deps = [":repair"],
 )

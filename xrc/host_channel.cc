@@ -52,6 +52,8 @@ void HostChannel::FailInitiator() {
   if (queue_) initiator_->Fail();
 }
 
+void HostChannel::RetireInitiator() { retired_ = std::move(initiator_); }
+
 absl::StatusOr<uint32_t> HostChannel::ResetInitiator() {
   // A reset is several times quicker than a new QP.
   if (initiator_ != nullptr && !initiator_->Reset().ok()) initiator_.reset();
@@ -61,6 +63,7 @@ absl::StatusOr<uint32_t> HostChannel::ResetInitiator() {
     XRCBUS_ASSIGN_OR_RETURN(initiator_,
                             verbs::QueuePair::CreateInitiator(device_, cq_, kSendDepth));
   }
+  retired_.reset();
   return initiator_->number();
 }
 

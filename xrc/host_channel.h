@@ -66,6 +66,7 @@ class HostChannel final : private Repair::Effects {
   void Resume(MemberId member, uint64_t ack, uint32_t window) override;
   void Left(MemberId member) override { members_.Left(member); }
   void FailInitiator() override;
+  void RetireInitiator() override;
   absl::StatusOr<uint32_t> ResetInitiator() override;
   absl::Status ConnectInitiator(uint32_t target, uint32_t psn) override;
   uint64_t posted() const override { return earlier_sends_ + (queue_ ? queue_->posted() : 0); }
@@ -78,7 +79,8 @@ class HostChannel final : private Repair::Effects {
   core::SendPool& pool_;
   Members& members_;
   std::unique_ptr<verbs::QueuePair> initiator_;
-  std::optional<core::SendQueue> queue_;  // While the initiator is connected or draining.
+  std::unique_ptr<verbs::QueuePair> retired_;  // Keeps its number from the next initiator.
+  std::optional<core::SendQueue> queue_;       // While the initiator is connected or draining.
   uint64_t earlier_sends_ = 0;
   const absl::StatusOr<verbs::Path>* path_ = nullptr;  // During OnAnswer.
   Repair repair_;

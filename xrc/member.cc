@@ -5,9 +5,19 @@
 #include "verbs/status.h"
 
 namespace xrcbus::xrc {
+namespace {
 
 using proto::Channel;
 using verbs::QueuePair;
+
+absl::Status CheckPeer(const QueuePair& target, const Channel& request) {
+  if (target.Peer().value_or(request.initiator_qpn()) == request.initiator_qpn()) {
+    return absl::OkStatus();
+  }
+  return absl::NotFoundError("the shared XRC target is gone, and another has its number");
+}
+
+}  // namespace
 
 Member::Member(verbs::Device& device, std::vector<uint32_t> directory)
     : device_(device),
@@ -90,10 +100,11 @@ absl::Status Member::Sync(const Channel& request, const std::function<void()>& d
   if (target == nullptr || target->number() != request.target_qpn()) {
     XRCBUS_ASSIGN_OR_RETURN(auto opened,
                             QueuePair::OpenTarget(device_, domain_->get(), request.target_qpn()));
-    if (opened->Peer().value_or(request.initiator_qpn()) != request.initiator_qpn()) {
-      return absl::NotFoundError("the shared XRC target is gone, and another has its number");
-    }
+    XRCBUS_RETURN_IF_ERROR(CheckPeer(*opened, request));
     old = std::exchange(target, std::move(opened));
+  } else {
+    // It may be one that this process made for a request that the broker had given up on.
+    XRCBUS_RETURN_IF_ERROR(CheckPeer(*target, request));
   }
   drain();
   return absl::OkStatus();

@@ -47,6 +47,7 @@ void Repair::Leave(MemberId member) {
     if (found->second.state == Member::State::kActive) effects_.Pause(member);
     members_.erase(found);
   }
+  fruitless_breaks_ = 0;  // Its death would explain them, and says nothing against the channel.
   leavers_.push_back({member, effects_.posted()});              // Rule 8.
   if (phase_ == Phase::kHelping && member == helper_) Probe();  // Rule 4.
   Advance();
@@ -106,10 +107,14 @@ void Repair::Probe() {
 }
 
 void Repair::AskForHelp(MemberId helper, core::Time now) {
+  // Rule 5: a helper that never answered may yet connect a new target with its old PSN, and that
+  // may get the number of a later target that has gone. Only its initiator tells the two apart.
+  if (std::exchange(help_unanswered_, false)) effects_.RetireInitiator();
   const absl::StatusOr<uint32_t> initiator = effects_.ResetInitiator();
   if (!initiator.ok()) return Break(core::Cat(initiator.status()), failed_attempts_, now);
   initiator_ = *initiator;
   helper_ = helper;
+  help_unanswered_ = true;
   phase_ = Phase::kHelping;
   deadline_ = now + kHelpTime * (1 << failed_attempts_);
   psn_ = psns_() & 0xffffff;
@@ -123,6 +128,7 @@ void Repair::AskForHelp(MemberId helper, core::Time now) {
 }
 
 void Repair::OnHelped(Member& member, const Channel& answer, core::Time now) {
+  help_unanswered_ = false;
   if (!answer.failure().empty()) {
     Blame(helper_, member, answer.failure());
     return Break(answer.failure(), failed_attempts_, now);

@@ -39,6 +39,8 @@ class Repair {
 
     // Makes the outstanding sends complete.
     virtual void FailInitiator() = 0;
+    // The next ResetInitiator must give another number.
+    virtual void RetireInitiator() = 0;
     // Gives the number of an initiator in RESET. Any outstanding sends count as completed.
     virtual absl::StatusOr<uint32_t> ResetInitiator() = 0;
     virtual absl::Status ConnectInitiator(uint32_t target, uint32_t psn) = 0;
@@ -109,6 +111,7 @@ class Repair {
   uint64_t token_ = 0;  // Of this attempt.
   core::Time deadline_ = core::kNever;
   MemberId helper_ = 0;
+  bool help_unanswered_ = false;
   uint32_t initiator_ = 0;
   uint32_t target_ = 0;  // Zero when there is none to trust.
   uint32_t psn_ = 0;
