@@ -176,7 +176,9 @@ absl::Status Connection::OnReady(const proto::Ready& ready) {
 void Connection::NoteFallback(const char* cause, const std::string& reason) {
   hub_.UpdateStats([&](Stats& stats) { ++stats.fallbacks[cause]; });
   // `xrcbus stats` asks for RC every time, which is no news.
-  const bool chosen = std::string_view(cause) == "client";
+  // A client whose device lacks XRC does not ask for it either, but has not chosen that.
+  const bool chosen =
+      std::string_view(cause) == "client" && reason.find("--transports rc") != std::string::npos;
   Log(chosen ? LogLevel::kDebug : LogLevel::kInfo, "fallback",
       "uses RC: " + core::Printable(reason));
 }
