@@ -12,9 +12,6 @@
 namespace xrcbus::client {
 namespace {
 
-constexpr core::Duration kFirstBackOff = std::chrono::milliseconds(40);
-constexpr core::Duration kLongestBackOff = std::chrono::seconds(1);
-
 bool MayPass(const absl::Status& status) {
   return absl::IsUnavailable(status) || absl::IsAborted(status) ||
          absl::IsDeadlineExceeded(status) || absl::IsResourceExhausted(status);
@@ -23,7 +20,7 @@ bool MayPass(const absl::Status& status) {
 }  // namespace
 
 Dialer::Dialer(std::vector<Server> servers, Dialing dialing)
-    : servers_(std::move(servers)), dialing_(std::move(dialing)), jitter_(core::RandomNumber()) {}
+    : servers_(std::move(servers)), dialing_(std::move(dialing)), back_off_(core::RandomNumber()) {}
 
 absl::StatusOr<std::unique_ptr<Dialer>> Dialer::Create(std::string_view servers, Dialing dialing) {
   std::vector<Server> list;
@@ -42,7 +39,7 @@ absl::StatusOr<std::unique_ptr<Connection>> Dialer::Connect() {
   for (int round = 0;; ++round) {
     auto connection = TryAll((deadline - core::Now()) / servers_.size());
     if (!absl::IsAborted(connection.status())) return connection;
-    BackOff(round, deadline);
+    Pause(round, deadline);
     // Another try needs time of its own, or a timeout would hide the broker's reason.
     if (core::Now() > deadline - ToDuration(dialing_.options->connect_timeout) / 2) {
       return absl::UnavailableError(connection.status().message());
@@ -53,7 +50,7 @@ absl::StatusOr<std::unique_ptr<Connection>> Dialer::Connect() {
 absl::StatusOr<std::unique_ptr<Connection>> Dialer::Reconnect(core::Time deadline) {
   // The address that has just failed goes last.
   next_ = (next_ + 1) % servers_.size();
-  for (int round = 0; BackOff(round, deadline); ++round) {
+  for (int round = 0; Pause(round, deadline); ++round) {
     auto connection = TryAll(ToDuration(dialing_.options->connect_timeout) / servers_.size());
     if (!MayPass(connection.status())) return connection;
     if (core::Now() >= deadline) return absl::UnavailableError(connection.status().message());
@@ -61,11 +58,8 @@ absl::StatusOr<std::unique_ptr<Connection>> Dialer::Reconnect(core::Time deadlin
   return absl::CancelledError("the client is closing");
 }
 
-bool Dialer::BackOff(int round, core::Time deadline) {
-  // Even the first wait is random, so that the clients of a restarted broker do not come at once.
-  const core::Duration longest =
-      std::min(kLongestBackOff, kFirstBackOff * (1 << std::min(round, 8)));
-  const core::Duration wait(std::uniform_int_distribution<int64_t>(0, longest.count())(jitter_));
+bool Dialer::Pause(int round, core::Time deadline) {
+  const core::Duration wait = back_off_.Wait(round);
   pollfd cancel = core::Readable(dialing_.cancel_fd);
   core::WaitFor({&cancel, 1},
                 std::min(deadline, core::Now() + wait + std::exchange(dialing_.retry_after, {})));

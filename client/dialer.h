@@ -4,11 +4,11 @@
 #define XRCBUS_CLIENT_DIALER_H_
 
 #include <memory>
-#include <random>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "client/back_off.h"
 #include "client/handshake.h"
 
 namespace xrcbus::client {
@@ -34,12 +34,12 @@ class Dialer {
   absl::StatusOr<std::unique_ptr<Connection>> TryAll(core::Duration timeout_each);
   absl::StatusOr<std::unique_ptr<Connection>> Try(const Server& server, core::Time deadline);
   // False if the client is closing.
-  bool BackOff(int round, core::Time deadline);
+  bool Pause(int round, core::Time deadline);
 
   const std::vector<Server> servers_;
   Dialing dialing_;
   size_t next_ = 0;
-  std::minstd_rand jitter_;
+  BackOff back_off_;
 };
 
 }  // namespace xrcbus::client

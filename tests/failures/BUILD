@@ -1,0 +1,53 @@
+load("//bazel:defs.bzl", "xrcbus_binary", "xrcbus_library", "xrcbus_test")
+
+xrcbus_library(
+    name = "traffic",
+    testonly = True,
+    srcs = [
+        "readers.cc",
+        "source.cc",
+    ],
+    hdrs = [
+        "readers.h",
+        "source.h",
+    ],
+    deps = ["//client"],
+)
+
+xrcbus_binary(
+    name = "reader",
+    testonly = True,
+    srcs = ["reader_main.cc"],
+    deps = [
+        ":traffic",
+        "//bazel:sanitizer_defaults",
+    ],
+)
+
+xrcbus_test(
+    name = "failures_test",
+    timeout = "long",
+    srcs = [
+        "admission_test.cc",
+        "bare_peers.cc",
+        "bare_peers.h",
+        "channel_test.cc",
+        "reconnect_test.cc",
+        "resources_test.cc",
+        "scene.cc",
+        "scene.h",
+        "setup_test.cc",
+    ],
+    data = [
+        ":reader",
+        "//server:xrcbus-broker",
+    ],
+    deps = [
+        ":traffic",
+        "//client",
+        "//proto:wire",
+        "//softrdma:faults",
+        "//tests/support",
+        "//verbs",
+    ],
+)
