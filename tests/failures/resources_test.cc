@@ -55,16 +55,20 @@ TEST(Broker, IsBackWhereItBeganAfterTenThousandConnections) {
   // Half are over each transport, and one in twenty ends with a kill.
   const auto cycle = [&](size_t count) {
     const size_t killed = count / 40;
-    auto over_rc = std::async(std::launch::async, Visit, scene.address(), rc, count / 2 - killed);
-    ASSERT_EQ(Visit(scene.address(), xrc, count / 2 - killed), absl::OkStatus());
-    ASSERT_EQ(over_rc.get(), absl::OkStatus());
+    constexpr size_t kThreads = 10;
+    std::vector<std::future<absl::Status>> visitors(kThreads);
+    for (size_t i = 0; i < kThreads; ++i) {
+      visitors[i] = std::async(std::launch::async, Visit, scene.address(), i % 2 == 0 ? xrc : rc,
+                               (count - 2 * killed) / kThreads);
+    }
+    for (auto& visitor : visitors) ASSERT_EQ(visitor.get(), absl::OkStatus());
     for (size_t left = killed; left > 0; left -= std::min<size_t>(left, 25)) {
       for (const char* transport : {"xrc", "rc"}) {
         Kill(
             scene.Join({.clients = std::min<size_t>(left, 25), .transport = transport})->process());
       }
     }
-    ASSERT_TRUE(Eventually([&] { return Holdings(scene.broker()) <= idle; }))
+    ASSERT_TRUE(Eventually([&] { return Holdings(scene.broker()) == idle; }))
         << testing::PrintToString(Holdings(scene.broker())) << testing::PrintToString(idle);
     ASSERT_TRUE(Eventually([&] { return scene.Stat("resumable_sessions") == 0; }));
   };

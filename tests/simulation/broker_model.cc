@@ -142,7 +142,7 @@ void ShardModel::FailInitiator() {
 
 void ShardModel::RetireInitiator() {
   world_.Note("broker gives up on a helper", index_);
-  if (world_.bug != Bug::kKeepsInitiator) initiator_.Replace();
+  if (world_.bug != Bug::kKeepsInitiator && world_.bug != Bug::kReusesTarget) initiator_.Replace();
 }
 
 absl::StatusOr<uint32_t> ShardModel::ResetInitiator() {

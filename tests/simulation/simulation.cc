@@ -11,7 +11,6 @@ namespace {
 using std::chrono::milliseconds;
 
 constexpr size_t kSteps = 6000;
-constexpr size_t kMostAlive = 5;
 // Simulated time, which is more than every deadline of a repair together.
 constexpr core::Duration kSettlingTime = std::chrono::minutes(2);
 
@@ -24,15 +23,19 @@ class Run {
     const size_t fault_odds = size_t{15} << world_.Below(5);
     const size_t publish_odds = size_t{30} << world_.Below(3);
     const size_t tick_odds = size_t{10} << world_.Below(6);
-    for (int i = 0; i < 3; ++i) Spawn();
+    const size_t stop_odds = size_t{3} << world_.Below(6);
+    most_alive_ = 2 + world_.Below(4);
+    for (int i = 0; i < 2; ++i) Spawn();
     for (size_t step = 0; step < kSteps; ++step) {
       if (world_.OneIn(fault_odds)) Disturb();
+      if (world_.OneIn(8 * stop_odds)) StopOneThatIsRepairing();
       if (world_.OneIn(publish_odds)) Publish();
       if (world_.OneIn(tick_odds)) Tick(milliseconds(1 << world_.Below(9)));
       if (world_.OneIn(100)) lagging_ = world_.Below(16);
       if (const size_t kind = world_.Below(kStepKinds); kind != lagging_) Step(kind);
     }
     world_.Note("faults end");
+    unnoticed_.clear();
     Settle();
     world_.Note("all are continued");
     for (const auto& client : clients_) client->stopped = false;
@@ -67,6 +70,7 @@ class Run {
   // A dead client's session waits a while, as it would for a resume.
   void Remove(ClientModel& client) {
     if (client.alive()) client.Kill();
+    unnoticed_.clear();
     broker_.Close(client.id());
     std::erase_if(clients_, [&](const auto& each) { return each.get() == &client; });
   }
@@ -82,21 +86,34 @@ class Run {
     if (ClientModel& client = *AnyOf(clients_); client.running()) client.Publish(shard, count);
   }
 
+  void StopOneThatIsRepairing() {
+    for (const auto& client : clients_) {
+      if (!client->running() || !client->repairing()) continue;
+      world_.Note("client is stopped in a repair", client->id());
+      client->stopped = true;
+      return;
+    }
+  }
+
+  void Kill(ClientModel& client) {
+    world_.Note("client is killed", client.id());
+    // Its successor takes its SRQ number, and the broker hears of that before the death.
+    const bool succeeded = world_.OneIn(3);
+    if (succeeded) unnoticed_.insert(client.connection().epoch);
+    client.Kill();
+    if (succeeded) Spawn();
+  }
+
   void Disturb() {
     Initiator& initiator = broker_.shard(world_.Below(world_.shards)).initiator();
-    // A client in the middle of a repair is the likeliest victim.
-    const auto repairing = std::ranges::find_if(
-        clients_, [](const auto& each) { return each->running() && each->repairing(); });
-    ClientModel& client =
-        repairing != clients_.end() && !world_.OneIn(4) ? **repairing : *AnyOf(clients_);
+    ClientModel& client = *AnyOf(clients_);
     const size_t fault = world_.Below(16);
     if (fault < 4) {
-      if (std::ranges::count_if(clients_, &ClientModel::alive) < int{kMostAlive}) Spawn();
+      if (std::ranges::count_if(clients_, &ClientModel::alive) < most_alive_) Spawn();
     } else if (!client.alive()) {
       if (clients_.size() > 1) Remove(client);
     } else if (fault < 6) {
-      world_.Note("client is killed", client.id());
-      client.Kill();
+      Kill(client);
     } else if (fault < 9 || (client.stopped && fault < 11)) {
       client.stopped = !client.stopped;
       world_.Note(client.stopped ? "client is stopped" : "client is continued", client.id());
@@ -154,7 +171,9 @@ class Run {
           return broker_.shard(i % shards).ReadFrame(*connections_[i / shards]);
         });
       case 4:
-        return any(connections_.size(), [&](size_t i) { return broker_.Serve(connections_[i]); });
+        return any(connections_.size(), [&](size_t i) {
+          return !unnoticed_.contains(connections_[i]->epoch) && broker_.Serve(connections_[i]);
+        });
       case 5:
         return any_client(&ClientModel::ReadControl);
       case 6:
@@ -194,6 +213,8 @@ class Run {
   BrokerModel broker_;
   std::vector<std::shared_ptr<Connection>> connections_;
   std::vector<std::unique_ptr<ClientModel>> clients_;
+  std::set<uint64_t> unnoticed_;  // The epochs of dead clients that the broker takes for alive.
+  ptrdiff_t most_alive_ = 0;
   uint64_t last_id_ = 0;
   size_t lagging_ = kStepKinds;  // A kind of step that is not taken for a while.
 };
