@@ -112,3 +112,13 @@ xrcbus_test(
     srcs = ["access_test.cc"],
     deps = [":settings"],
 )
+
+xrcbus_test(
+    name = "router_test",
+    srcs = [
+        "router_replay_test.cc",
+        "router_test.cc",
+        "router_test_rig.h",
+    ],
+    deps = [":router"],
+)

@@ -27,19 +27,21 @@ class Conflator {
     if (fresh) {
       entry->second = order_.emplace(order_.end());
     } else {
-      total_ -= Cost(*entry->second);
+      Refund(*entry->second);
       order_.splice(order_.end(), order_, entry->second);
     }
     entry->second->Set(record, blob, position);
+    bytes_ += Cost(*entry->second);
     total_ += Cost(*entry->second);
     return !fresh;
   }
 
   bool empty() const { return order_.empty(); }
+  size_t bytes() const { return bytes_; }
   const StoredRecord& oldest() const { return order_.front(); }
 
   void PopOldest() {
-    total_ -= Cost(oldest());
+    Refund(oldest());
     index_.erase(Key(oldest().record()));
     order_.pop_front();
   }
@@ -52,8 +54,13 @@ class Conflator {
     constexpr size_t kOverhead = 160;  // The list's node, and a share of the index.
     return kOverhead + stored.record().subject().size() + stored.memory();
   }
+  void Refund(const StoredRecord& stored) {
+    bytes_ -= Cost(stored);
+    total_ -= Cost(stored);
+  }
 
   size_t& total_;
+  size_t bytes_ = 0;
   std::list<StoredRecord> order_;
   absl::flat_hash_map<std::string, std::list<StoredRecord>::iterator> index_;
 };

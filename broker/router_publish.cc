@@ -159,23 +159,29 @@ void Router::TrimLog() {
 bool Router::MustWait(Session& from, const Topic& topic) {
   // Every subscription is asked, so that their stall timers run together.
   bool wait = false;
-  const auto ask = [&](Subscription& subscription) {
-    if (IsEcho(&from, subscription) || !subscription.Blocks()) return;
-    wait = true;
-    if (&subscription.session() == &from) from.SaySelfBlocked();
+  // Room in any one of `takers` will do, so the publisher waits for itself only if all are its own.
+  const auto ask = [&](Group takers) {
+    bool own = false;
+    bool others = false;
+    for (Subscription* taker : takers) {
+      if (!IsEcho(&from, *taker) && taker->Blocks())
+        (&taker->session() == &from ? own : others) = true;
+    }
+    wait |= own || others;
+    if (own && !others) from.SaySelfBlocked();
   };
   chosen_.clear();
   for (Subscription* subscription : Group(topic.matches.data(), topic.plain)) {
     if (IsEcho(&from, *subscription) || !subscription->accepting()) continue;
     chosen_.push_back(subscription);
-    ask(*subscription);
+    ask({&subscription, 1});
   }
   ForEachGroup(topic, [&](const std::string& queue, Group group) {
     if (from.only_groups && !Lists(*from.only_groups, queue)) return;
     Subscription* member = Choose(group, &from);
     if (member == nullptr) return;
     chosen_.push_back(member);
-    if (member->full()) std::ranges::for_each(group, [&](Subscription* other) { ask(*other); });
+    if (member->full()) ask(group);
   });
   return wait;
 }

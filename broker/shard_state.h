@@ -5,6 +5,7 @@
 
 #include <atomic>
 #include <cstdint>
+#include <list>
 #include <vector>
 
 #include "broker/record_log.h"
@@ -47,12 +48,20 @@ struct ShardState {
 
   size_t backlog_bytes = 0;  // Pending, over all subscriptions.
   size_t parked_bytes = 0;   // From publishers that wait.
+  size_t subscriptions = 0;
   size_t conflated_bytes = 0;
+  std::list<Subscription*>
+      conflating;  // Those that hold them. The first is the next to give up any.
   uint64_t conflation_evictions = 0;
 
   std::vector<Session*> dirty;  // Sessions that may have something to send.
   // When publishers that wait should try again: at once if room has been made.
   core::Time retry_at = core::kNever;
+
+  // Half of the backlog goes to whoever comes first. The rest is shared out evenly, so that frozen
+  // subscribers cannot take it from those that keep up.
+  size_t open_backlog() const { return limits.backlog_bytes / 2; }
+  size_t backlog_share() const { return std::max<size_t>(1, open_backlog() / subscriptions); }
 
   void RetryBy(core::Time time) { retry_at = std::min(retry_at, time); }
 };

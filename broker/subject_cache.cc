@@ -60,7 +60,7 @@ void SubjectCache::Evict() {
     if (topic.charged == 0 || std::exchange(topic.used, false)) continue;
     index_.erase(topic.subject);
     bytes_ -= topic.charged;
-    topic = Topic();
+    topic = {.life = topic.life + 1};
     topic.subject.shrink_to_fit();
     vacant_.push_back(&topic);
     ++evictions_;
@@ -71,7 +71,7 @@ std::vector<SubjectCache::LastValue> SubjectCache::LastValues(std::string_view p
   std::vector<LastValue> values;
   const auto consider = [&](const Topic& topic) {
     if (topic.last.position() != 0 && core::Matches(pattern, topic.subject)) {
-      values.push_back({&topic, topic.last.position()});
+      values.push_back({&topic, topic.last.position(), topic.life});
     }
   };
   if (!core::IsSubject(pattern)) {

@@ -25,15 +25,18 @@ struct Topic {
   uint64_t generation = 0;  // `matches` is good while this is the router's.
   StoredRecord last;
   size_t charged = 0;
+  uint32_t life = 0;  // Counts the subjects that have been evicted from this place.
   bool used = false;  // Since the evicting hand last passed.
 };
 
 class SubjectCache {
  public:
-  // A last value as it was at some time. It is stale if the topic's position has changed.
+  // A last value as it was at some time. It has been evicted if the topic's life has changed, and
+  // otherwise replaced if its position has.
   struct LastValue {
     const Topic* topic;
     uint64_t position;
+    uint32_t life;
   };
 
   explicit SubjectCache(size_t limit) : limit_(limit) {}

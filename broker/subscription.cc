@@ -22,11 +22,14 @@ Subscription::Subscription(ShardState& shard, Session& session, SubscriptionSpec
       limit_(limit),
       serial_(serial),
       start_(shard.position) {
+  ++shard_.subscriptions;
   if (spec_.from != From::kNow) StartCatchUp();
   Pump();
 }
 
 Subscription::~Subscription() {
+  if (conflator_ != nullptr) StopConflating();
+  --shard_.subscriptions;
   shard_.backlog_bytes -= pending();
   shard_.RetryBy(shard_.now);
 }
@@ -53,11 +56,12 @@ void Subscription::StartCatchUp() {
     unknown_gap_ = wanted < forgotten;
   }
   catch_up_->cursor = shard_.log.After(start_);
+  if (spec_.policy == Policy::kConflate) catch_up_->end = shard_.position;
 }
 
 bool Subscription::full() const {
-  // Over the shard's budget, each subscription may still have one message on its way.
-  return pending() >= (shard_.backlog_bytes < shard_.limits.backlog_bytes ? limit_ : 1);
+  return pending() >= limit_ ||
+         (shard_.backlog_bytes >= shard_.open_backlog() && pending() >= shard_.backlog_share());
 }
 
 bool Subscription::Blocks() {
@@ -74,8 +78,8 @@ bool Subscription::Blocks() {
 
 void Subscription::OfferWithoutRoom(proto::Record record, const core::Blob& blob,
                                     uint64_t position) {
-  if (!accepting() || catching_up()) return;
-  if (!full() && conflator_ == nullptr) {
+  if (!accepting() || (catching_up() && position <= catch_up_->end)) return;
+  if (!full() && conflator_ == nullptr && !catching_up()) {
     ReportGap();
     Deliver(record, blob, position, 0);
   } else if (spec_.policy == Policy::kConflate) {
@@ -88,13 +92,28 @@ void Subscription::OfferWithoutRoom(proto::Record record, const core::Blob& blob
 }
 
 void Subscription::Conflate(proto::Record record, const core::Blob& blob, uint64_t position) {
-  if (conflator_ == nullptr) conflator_ = std::make_unique<Conflator>(shard_.conflated_bytes);
+  std::list<Subscription*>& holders = shard_.conflating;
+  if (conflator_ == nullptr) {
+    conflator_ = std::make_unique<Conflator>(shard_.conflated_bytes);
+    place_ = holders.insert(holders.end(), this);
+  }
   if (conflator_->Put(record, blob, position)) Lose();
-  while (shard_.conflated_bytes > shard_.limits.conflation_bytes && !conflator_->empty()) {
-    conflator_->PopOldest();
-    Lose();
+  while (shard_.conflated_bytes > shard_.limits.conflation_bytes) {
+    // Only one that holds at least the average pays, so a frozen one cannot empty the others.
+    Subscription& holder = *holders.front();
+    if (holder.conflator_->bytes() * holders.size() < shard_.conflated_bytes) {
+      holders.splice(holders.end(), holders, holders.begin());
+      continue;
+    }
+    holder.conflator_->PopOldest();
+    holder.Lose();
     ++shard_.conflation_evictions;
   }
+}
+
+void Subscription::StopConflating() {
+  conflator_.reset();
+  shard_.conflating.erase(place_);
 }
 
 void Subscription::Redeliver(proto::Record record, const core::Blob& blob) {
@@ -152,9 +171,9 @@ bool Subscription::Consume(uint64_t total) {
 bool Subscription::Pump() {
   if (ended_) return false;
   const bool more = catching_up() && Replay();
-  while (conflator_ != nullptr && (conflator_->empty() || !full())) {
+  while (!catching_up() && conflator_ != nullptr && (conflator_->empty() || !full())) {
     if (conflator_->empty()) {
-      conflator_.reset();
+      StopConflating();
     } else {
       const StoredRecord& oldest = conflator_->oldest();
       ReportGap();
@@ -172,13 +191,13 @@ bool Subscription::Replay() {
   CatchUp& state = *catch_up_;
   for (; state.next_last_value < state.last_values.size(); ++state.next_last_value) {
     if (full()) return false;
-    const auto [topic, position] = state.last_values[state.next_last_value];
+    const auto [topic, position, life] = state.last_values[state.next_last_value];
     if (topic->last.position() == position) {
       ReportGap();
       Deliver(topic->last.record(), topic->last.blob(), position, 0);
-    } else if (shard_.subjects.evictions() > 0) {
+    } else if (topic->life != life) {
       Lose();
-    }  // Otherwise the subject has a newer message, which the log will give.
+    }  // Otherwise the subject has a newer message, which follows.
   }
   for (size_t looked = 0; looked < kReplayTurn; ++looked) {
     const std::optional<proto::Record> record = shard_.log.Read(state.cursor);
@@ -221,7 +240,7 @@ void Subscription::AnnounceGap() {
 void Subscription::Drain() {
   if (!accepting()) return;
   draining_ = true;
-  if (catching_up()) catch_up_->end = shard_.position;
+  if (catching_up()) catch_up_->end = std::min(catch_up_->end, shard_.position);
   shard_.RetryBy(shard_.now);
   Pump();
 }

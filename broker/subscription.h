@@ -8,6 +8,7 @@
 #define XRCBUS_BROKER_SUBSCRIPTION_H_
 
 #include <cstdint>
+#include <list>
 #include <memory>
 #include <optional>
 #include <vector>
@@ -38,12 +39,12 @@ class Subscription {
 
   // True if a message would simply be delivered.
   bool has_room() const {
-    return pending() < fast_limit_ && shard_.backlog_bytes < shard_.limits.backlog_bytes;
+    return pending() < fast_limit_ && shard_.backlog_bytes < shard_.open_backlog();
   }
   // The same for a run: its last message must start within this many bytes.
   size_t room_for_run() const {
     if (tracked_ || !has_room()) return 0;
-    return std::min(fast_limit_ - pending(), shard_.limits.backlog_bytes - shard_.backlog_bytes);
+    return std::min(fast_limit_ - pending(), shard_.open_backlog() - shard_.backlog_bytes);
   }
   void Deliver(const Run& run) {
     session_.Append(run, spec_.id);
@@ -72,7 +73,7 @@ class Subscription {
   void PopUnfinished(proto::Record record);
 
  private:
-  // While it exists, live messages are not offered but found later in the log.
+  // While it exists, live messages are conflated, or else left to be found in the log.
   struct CatchUp {
     std::vector<SubjectCache::LastValue> last_values;
     size_t next_last_value = 0;
@@ -101,6 +102,7 @@ class Subscription {
   void Track(char* copy, proto::Record record, const core::Blob& blob, uint64_t position);
   void OfferWithoutRoom(proto::Record record, const core::Blob& blob, uint64_t position);
   void Conflate(proto::Record record, const core::Blob& blob, uint64_t position);
+  void StopConflating();
   void StartCatchUp();
   bool Replay();
   void Lose();
@@ -128,7 +130,8 @@ class Subscription {
   bool ended_ = false;
   core::Time blocking_since_ = core::kNever;
   std::unique_ptr<CatchUp> catch_up_;
-  std::unique_ptr<Conflator> conflator_;  // While it holds anything.
+  std::unique_ptr<Conflator> conflator_;      // While it holds anything.
+  std::list<Subscription*>::iterator place_;  // In ShardState::conflating, with a conflator.
   std::unique_ptr<Jobs> jobs_;
 };
 
