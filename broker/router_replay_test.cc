@@ -251,5 +251,21 @@ TEST(MemoryLimit, FrozenSubscribersThatFillTheBacklogDoNotMakeAnotherSlow) {
   for (const uint32_t id : {1, 2, 3}) ExpectNumbers(frozen.Handle(id), 0, 200);
 }
 
+TEST(MemoryLimit, BlockLosesNothingWhenOneMessagesEarlierCopiesFillTheBacklog) {
+  RouterRig rig([](ShardLimits& limits) { limits.backlog_bytes = 30'000; });
+  FakeClient& writer = rig.Connect();
+  FakeClient& reader = rig.Connect();
+  for (uint32_t id = 1; id <= 4; ++id) reader.Subscribe({.id = id, .pattern = "a"});
+  // Idle subscriptions make each share small.
+  for (uint32_t id = 5; id <= 40; ++id) reader.Subscribe({.id = id, .pattern = "b"});
+  // A message with a reply subject is offered to one subscription at a time.
+  for (size_t number = 0; number < 30; ++number) writer.Publish({"a", "r", "", Padded(number)});
+  for (size_t number = 0; number < 30; ++number) {
+    for (uint32_t id = 1; id <= 4; ++id) {
+      ASSERT_TRUE(reader.Handle(id, 1) == Events{"a=" + Padded(number)}) << number << " " << id;
+    }
+  }
+}
+
 }  // namespace
 }  // namespace xrcbus::broker

@@ -100,6 +100,17 @@ TEST_F(SlowPolicy, OneThatWaitsToBeResumedDrops) {
   EXPECT_THAT(reader_.Handle(2), ElementsAre("a=1", "a=2", "gap 2"));
 }
 
+TEST_F(SlowPolicy, OneThatTheBrokerMovesToAnotherTransportStillBlocks) {
+  reader_.Subscribe({.id = 1, .pattern = "a"}, kRecord);
+  reader_.DetachToMove();
+  PublishEach(writer_, "a", "123");
+  reader_.Attach();
+  EXPECT_THAT(reader_.Handle(1), ElementsAre("a=1", "a=2", "a=3"));
+  reader_.Detach();
+  PublishEach(writer_, "a", "456");
+  EXPECT_EQ(writer_.published(), 6);
+}
+
 TEST_F(SlowPolicy, DrainGivesTheLastGapAndWhatWasConflated) {
   reader_.Subscribe({.id = 1, .pattern = "a", .policy = Policy::kDrop}, kRecord);
   reader_.Subscribe({.id = 2, .pattern = "a", .policy = Policy::kConflate}, kRecord);

@@ -45,6 +45,10 @@ class FakeClient : public core::Link {
   void Detach() {
     Then([this] { router_.Detach(session()); });
   }
+  void DetachToMove() {
+    session().moving = true;
+    Detach();
+  }
   void Close() {
     Then([this] { router_.Close(session()); });
   }

@@ -17,7 +17,10 @@ Session::~Session() {
   if (dirty) std::erase(shard_.dirty, this);
 }
 
-void Session::Attach(Route route) { route_ = std::move(route); }
+void Session::Attach(Route route) {
+  route_ = std::move(route);
+  moving = false;
+}
 
 void Session::Detach() {
   route_.reset();

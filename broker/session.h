@@ -99,6 +99,8 @@ class Session {
   // Whether it is in ShardState::dirty, and in the router's list of those owed an acknowledgement.
   bool dirty = false;
   bool owed = false;
+  // The broker has told it to come back over RC, so it still slows its publishers meanwhile.
+  bool moving = false;
   // The last record delivered to an uplink.
   char* last_copy = nullptr;
   uint64_t last_copy_position = 0;

@@ -64,9 +64,12 @@ bool Subscription::full() const {
          (shard_.backlog_bytes >= shard_.open_backlog() && pending() >= shard_.backlog_share());
 }
 
+bool Subscription::lossless() const {
+  return spec_.policy == Policy::kBlock && !stalled_ && (session_.attached() || session_.moving);
+}
+
 bool Subscription::Blocks() {
-  if (spec_.policy != Policy::kBlock || !accepting() || stalled_ || !session_.attached())
-    return false;
+  if (!lossless() || !accepting()) return false;
   if (!full() && !catching_up()) return false;
   if (spec_.stall_timeout == core::Duration::zero()) return true;
   blocking_since_ = std::min(blocking_since_, shard_.now);
@@ -79,7 +82,8 @@ bool Subscription::Blocks() {
 void Subscription::OfferWithoutRoom(proto::Record record, const core::Blob& blob,
                                     uint64_t position) {
   if (!accepting() || (catching_up() && position <= catch_up_->end)) return;
-  if (!full() && conflator_ == nullptr && !catching_up()) {
+  // If it could have made the publisher wait, only this message's other copies have made it full.
+  if ((lossless() || !full()) && conflator_ == nullptr && !catching_up()) {
     ReportGap();
     Deliver(record, blob, position, 0);
   } else if (spec_.policy == Policy::kConflate) {

@@ -102,6 +102,8 @@ class Subscription {
   void Track(char* copy, proto::Record record, const core::Blob& blob, uint64_t position);
   void OfferWithoutRoom(proto::Record record, const core::Blob& blob, uint64_t position);
   void Conflate(proto::Record record, const core::Blob& blob, uint64_t position);
+  // Whether publishers wait for it when it is full.
+  bool lossless() const;
   void StopConflating();
   void StartCatchUp();
   bool Replay();
