@@ -169,6 +169,8 @@ ConnectionInfo Client::info() const { return engine_->info(); }
 
 absl::Status Client::status() const { return engine_->status(); }
 
-absl::Status Client::Close(absl::Duration timeout) { return engine_->Close(DeadlineIn(timeout)); }
+absl::Status Client::Close(absl::Duration timeout) {
+  return std::shared_ptr(engine_)->Close(DeadlineIn(timeout));
+}
 
 }  // namespace xrcbus

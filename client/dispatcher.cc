@@ -20,6 +20,7 @@ size_t Dispatcher::Run() {
     in_notice_ = false;
     state_.Transmit(Publisher::Tails::kSend);
     state_.monitor.Signal();
+    DestroyRetired();
   };
   size_t ran = 0;
   for (size_t items = state_.inbox.size(); items > 0; --items) {
@@ -38,6 +39,19 @@ size_t Dispatcher::Run() {
     state_.monitor.Signal();
   }
   return ran;
+}
+
+void Dispatcher::DestroyRetired() {
+  if (running() || !state_.subscriptions.has_retired()) return;
+  std::vector<std::pair<MessageHandler, SubscribeOptions>> doomed;
+  for (const Subscriptions::Pointer& subscription : state_.subscriptions.TakeRetired()) {
+    auto& [handler, options] = doomed.emplace_back();
+    handler.swap(subscription->handler);
+    options.on_gap.swap(subscription->options.on_gap);
+    options.on_end.swap(subscription->options.on_end);
+  }
+  const Unlocked unlocked(state_.monitor);
+  doomed.clear();
 }
 
 core::RecordReader& Dispatcher::ReaderFor(const Inbox::Item& item) {

@@ -23,6 +23,9 @@ class Dispatcher {
   bool ready() const { return !state_.inbox.empty() && !running() && !stalled(); }
   // Handles what is in the inbox now, and returns how many handlers it ran.
   size_t Run();
+  // Destroys the handlers of subscriptions that have ended, unless a Run will. What they own may
+  // call the client as it goes, so the client is unlocked meanwhile.
+  void DestroyRetired();
 
   bool running() const { return thread_ != std::thread::id(); }
   bool in_handler() const { return running() && thread_ == std::this_thread::get_id(); }

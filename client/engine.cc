@@ -148,11 +148,20 @@ void Engine::Remove(SubscriptionState& subscription) {
 void Engine::Unsubscribe(SubscriptionState& subscription) {
   const std::lock_guard lock(state_.monitor);
   Remove(subscription);
+  dispatcher_.DestroyRetired();
 }
 
 absl::Status Engine::Drain(SubscriptionState* subscription, core::Time deadline) {
-  const std::lock_guard lock(state_.monitor);
+  std::unique_lock lock(state_.monitor);
   XRCBUS_RETURN_IF_ERROR(CheckMayWait("Drain"));
+  absl::Status status = DrainLocked(subscription, deadline);
+  const bool close = std::exchange(close_wanted_, false);
+  lock.unlock();
+  if (close) status.Update(Close(deadline));
+  return status;
+}
+
+absl::Status Engine::DrainLocked(SubscriptionState* subscription, core::Time deadline) {
   // What this client has published is on its way too.
   Publisher::Mark mark = state_.publisher.MarkNow();
   XRCBUS_RETURN_IF_ERROR(RunUntil([&] { return Flushed(mark); }, deadline));
@@ -278,6 +287,8 @@ absl::Status Engine::Close(core::Time deadline) {
                     core::Now() + kFarewellTime));
     }
     state_.Close(Closed());
+    for (const auto& subscription : all) state_.subscriptions.Retire(subscription);
+    dispatcher_.DestroyRetired();
   }
   keeper_.Stop();
   return flushed;

@@ -65,6 +65,7 @@ class Engine {
 
   absl::Status SubscribeLocked(const Subscriptions::Pointer& subscription, core::Time deadline);
   void Remove(SubscriptionState& subscription);
+  absl::Status DrainLocked(SubscriptionState* subscription, core::Time deadline);
 
   absl::Status CheckSubject(std::string_view subject);
   absl::Status PublishLocked(const proto::MessageParts& message, core::Time deadline);

@@ -128,7 +128,9 @@ void Engine::SendOrPack(bool under_load) {
 absl::Status Engine::WaitForBroker(Condition done, core::Time deadline) {
   const core::Time grace = core::Now() + kFirstPollGrace;
   const auto self_blocked = [&] {
-    if (!state_.publisher.self_blocked() || state_.inbox.empty() || closing_) return false;
+    const bool blocked = state_.publisher.self_blocked() ||
+                         (state_.feedback->may_block_self() && core::Now() >= grace);
+    if (!blocked || state_.inbox.empty() || closing_) return false;
     return poller_ == std::thread::id()
                ? core::Now() >= grace
                : poller_ == std::this_thread::get_id() && !dispatcher_.running();

@@ -25,6 +25,8 @@ class Feedback {
   void Refill(size_t stream);
   // While the application is too far behind.
   void Withhold(bool withhold);
+  // A baseline broker does not say when a client waits for itself, but this is the only way it can.
+  bool may_block_self() const { return baseline_ && withholding_; }
   void Consumed(SubscriptionState& subscription, size_t stream, uint64_t bytes);
   // Sends a credit frame with `flags` at the next Send, whatever there is to say.
   void Urge(size_t stream, uint8_t flags = 0);

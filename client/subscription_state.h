@@ -28,7 +28,7 @@ struct SubscriptionState : std::enable_shared_from_this<SubscriptionState> {
     return stream - streams.first < accounts.size() ? &accounts[stream - streams.first] : nullptr;
   }
 
-  // These do not change.
+  // These do not change, but that the handlers are destroyed once it has ended.
   uint32_t id = 0;
   std::string pattern;
   MessageHandler handler;  // Null for the client's own inbox.

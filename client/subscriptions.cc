@@ -76,6 +76,7 @@ void Subscriptions::Remove(SubscriptionState& subscription) {
   subscription.active = false;
   const auto node = by_id_.extract(subscription.id);
   if (node.empty()) return;
+  Retire(node.mapped());
   unawaited_.erase(subscription.id);
   proto::Control& message = leaving_[subscription.id];
   message.mutable_unsubscribe()->set_id(subscription.id);

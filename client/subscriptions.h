@@ -8,6 +8,7 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <utility>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
@@ -36,6 +37,11 @@ class Subscriptions {
   // Its accounts must be up to date.
   void Remove(SubscriptionState& subscription);
 
+  // Its handlers will not run again, and wait to be destroyed with the client unlocked.
+  void Retire(Pointer subscription) { retired_.push_back(std::move(subscription)); }
+  bool has_retired() const { return !retired_.empty(); }
+  std::vector<Pointer> TakeRetired() { return std::exchange(retired_, {}); }
+
   // Gives the subscription if the broker refused it, which removes it.
   Pointer OnSubscribed(const proto::Subscribed& answer);
   void OnUnsubscribed(uint32_t id) { leaving_.erase(id); }
@@ -62,6 +68,7 @@ class Subscriptions {
   absl::flat_hash_map<uint32_t, Pointer> by_id_;
   absl::flat_hash_set<uint32_t> unawaited_;
   std::map<uint32_t, proto::Control> leaving_;
+  std::vector<Pointer> retired_;
 };
 
 }  // namespace xrcbus::client

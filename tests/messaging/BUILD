@@ -1,0 +1,19 @@
+load("//bazel:defs.bzl", "xrcbus_test")
+
+xrcbus_test(
+    name = "messaging_test",
+    srcs = glob([
+        "*.cc",
+        "*.h",
+    ]),
+    data = [
+        "//cli:xrcbus",
+        "//server:xrcbus-broker",
+    ],
+    deps = [
+        "//broker",
+        "//client",
+        "//softrdma:faults",
+        "//tests/support",
+    ],
+)
