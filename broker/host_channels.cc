@@ -75,6 +75,8 @@ uint64_t HostChannels::repairs() const {
 }
 
 void HostChannels::Tell(xrc::MemberId member, const proto::Channel& message) {
+  Session* session = members_.at(member).session;
+  if (session != nullptr && message.step() == proto::Channel::EVICT) session->moving = true;
   tell_(member, message);
 }
 
