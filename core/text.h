@@ -17,7 +17,7 @@ inline absl::string_view Piece(std::string_view text) { return {text.data(), tex
 inline absl::string_view Piece(const absl::Status& status) { return status.message(); }
 template <typename T>
 const T& Piece(const T& value) {
-  return value;
+  return value;  // NOLINT(bugprone-return-const-ref-from-parameter): Cat's argument outlives it
 }
 
 }  // namespace internal

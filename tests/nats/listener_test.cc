@@ -218,8 +218,7 @@ TEST(Listener, AdmitsOnlyUsersAndNeverLogsAToken) {
   Bus bus({}, {.users = Users()});
   for (const std::string& attempt :
        Lines{"", "PUB a.b 9999\r\n", "CONNECT {}\r\n", "CONNECT {" + Token("ada-secre") + "}\r\n",
-             R"(CONNECT {"user":"bob","pass":"ada-secret"})"
-             "\r\n"}) {
+             std::string(R"(CONNECT {"user":"bob","pass":"ada-secret"})") + "\r\n"}) {
     Peer peer = Peer::Dial(bus.nats_port());
     EXPECT_THAT(peer.info(), HasSubstr("\"auth_required\":true"));
     EXPECT_THAT(peer.Exchange(attempt),
