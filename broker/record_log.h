@@ -4,6 +4,7 @@
 #ifndef XRCBUS_BROKER_RECORD_LOG_H_
 #define XRCBUS_BROKER_RECORD_LOG_H_
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
@@ -63,6 +64,9 @@ class RecordLog {
     room_ -= size;
     open_->size += size;
     bytes_ += size;
+    // The log is far larger than any cache, and the next message should not wait for memory.
+    __builtin_prefetch(write_ + std::min<size_t>(room_, 192), 1);
+    __builtin_prefetch(write_ + std::min<size_t>(room_, 256), 1);
   }
   void AppendInNewSegment(proto::Record record, const core::Blob& blob, uint64_t position);
 

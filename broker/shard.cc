@@ -4,6 +4,7 @@
 
 #include "broker/hub.h"
 #include "core/control_stream.h"
+#include "core/spin.h"
 #include "core/text.h"
 #include "verbs/status.h"
 
@@ -51,27 +52,27 @@ void Shard::Stop() {
 
 void Shard::Run() {
   const std::lock_guard lock(running_);
-  const core::Duration spin = hub_.options.spin;
+  core::Spin spin(hub_.options.spin);
   now_ = core::Now();
-  core::Time sleep_at = core::After(now_, spin);
-  while (!stopping_) {
-    const bool worked = Turn();
+  for (bool idle = false; !stopping_;) {
+    idle = !Turn(idle && !spin.over(now_) ? core::Spin::kPollsPerTurn : 1);
     // The clock is read after the work, so that a message never waits for it.
     now_ = core::Now();
     router_.SetTime(now_);
     if (now_ >= tick_at_ || drain_hold_ != nullptr) Tick();
     // Only messages are worth spinning for: an idle client's heartbeat has nothing behind it.
-    if (std::exchange(had_frames_, false)) sleep_at = core::After(now_, spin);
-    if (!worked && now_ >= sleep_at) Sleep();
+    if (std::exchange(had_frames_, false)) spin.Start(now_);
+    if (idle) spin.over(now_) ? Sleep() : spin.GiveWay(now_);
   }
 }
 
-bool Shard::Turn() {
+bool Shard::Turn(int polls) {
   bool worked = lanes_.empty() && DrainMailbox();
   // NOLINTNEXTLINE(modernize-loop-convert): the mail may add a lane.
   for (size_t i = 0; i < lanes_.size(); ++i) {
     std::array<ibv_wc, kBatch> completions;
-    const int count = lanes_[i]->cq->Poll(completions);
+    int count = lanes_[i]->cq->Poll(completions);
+    for (int poll = 1; count == 0 && poll < polls; ++poll) count = lanes_[i]->cq->Poll(completions);
     // Between the poll and its frames: whatever a client was told before it sent them is in effect.
     worked |= DrainMailbox() || count > 0;
     for (int k = 0; k < count; ++k) OnCompletion(*lanes_[i], completions[k]);
@@ -88,7 +89,7 @@ void Shard::Sleep() {
     fds_.push_back(core::Readable(lane->cq->fd()));
   }
   // What arrived before the arming raises no event. With a deadline of now this is only a poll.
-  const bool idle = !Turn() && mailbox_->PrepareToSleep();
+  const bool idle = !Turn(1) && mailbox_->PrepareToSleep();
   if (!idle) return;
   wake_at_ = std::min(tick_at_, router_.deadline());
   asleep_.store(true, std::memory_order_relaxed);

@@ -70,7 +70,7 @@ class Shard {
   };
 
   void Run();
-  bool Turn();
+  bool Turn(int polls);
   void Sleep();
   void Tick();
   bool DrainMailbox();

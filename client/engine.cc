@@ -8,6 +8,7 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "client/durations.h"
+#include "core/spin.h"
 #include "core/text.h"
 #include "verbs/status.h"
 
@@ -53,19 +54,21 @@ bool Engine::Wait(Condition done, core::Time deadline, Purpose purpose) {
   ++state_.waiters;
   ++state_.attentions;
   const absl::Cleanup leave = [this] { --state_.waiters; };
-  core::Time spin_until = core::kNever;
-  for (bool spinning = false; !done() && state_.status.ok(); state_.monitor.LetOthersIn()) {
-    if (state_.Progress(purpose)) {
-      quiet_ = spinning = false;
+  core::Spin spin(spin_);
+  for (bool idle = false; !done() && state_.status.ok(); state_.monitor.LetOthersIn()) {
+    bool progressed = state_.Progress(purpose);
+    for (int poll = 1; idle && !quiet_ && !progressed && poll < core::Spin::kPollsPerTurn; ++poll) {
+      progressed = state_.Progress(purpose);
+    }
+    if (progressed) {
+      quiet_ = idle = false;
       if (done()) return true;
     }
     const core::Time now = core::Now();
     if (now >= deadline) return done();
-    if (!std::exchange(spinning, true))
-      spin_until = quiet_ && spin_ != core::Duration::max() ? now : core::After(now, spin_);
-    if (now < spin_until) continue;
-    quiet_ = true;
-    Sleep(deadline, purpose);
+    if (!std::exchange(idle, true) && !quiet_) spin.Start(now);
+    quiet_ = spin.over(now);
+    quiet_ ? Sleep(deadline, purpose) : spin.GiveWay(now);
   }
   return done();
 }

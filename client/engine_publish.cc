@@ -49,6 +49,9 @@ absl::Status Engine::Publish(const proto::MessageParts& message, core::Time dead
   if (proto::SameBytes(message.subject, subject_) && subject_session_ == state_.session &&
       !closing_ && message.payload.size() <= state_.info.max_payload) [[likely]] {
     if (char* room = state_.publisher.Extend(stream_, message.size())) [[likely]] {
+      // Unlocking waits for these stores, so the lines after them are fetched ahead.
+      __builtin_prefetch(room + 448, 1);
+      __builtin_prefetch(room + 512, 1);
       message.Encode(room);
       return absl::OkStatus();
     }

@@ -20,6 +20,7 @@ xrcbus_library(
         "clock.h",
         "os.h",
         "ring.h",
+        "spin.h",
         "subject.h",
         "text.h",
         "version.h",

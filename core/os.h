@@ -76,15 +76,6 @@ absl::StatusOr<std::thread> StartThread(const std::string& name, std::function<v
 std::string RandomBytes(size_t size);
 uint64_t RandomNumber();
 
-// One turn of a spin loop.
-inline void Relax() {
-#if defined(__x86_64__)
-  __builtin_ia32_pause();
-#elif defined(__aarch64__)
-  asm volatile("yield");
-#endif
-}
-
 }  // namespace xrcbus::core
 
 #endif  // XRCBUS_CORE_OS_H_
