@@ -107,9 +107,7 @@ inline bool Router::RouteMessage(Session& from, proto::Record record) {
 bool Router::RouteRun(Session& from, proto::Record first, core::Unread& unread) {
   if (from.info.no_echo || from.only_groups || from.reader.blob() != nullptr) return false;
   const Topic* const leader = Match(first.subject());
-  if (leader == nullptr || leader->plain != leader->matches.size() ||
-      shard_.subjects.IsInbox(*leader))
-    return false;
+  if (leader == nullptr || !leader->takes_runs || shard_.subjects.IsInbox(*leader)) return false;
   size_t room = unread.body.size();
   for (const Subscription* subscription : leader->matches)
     room = std::min(room, subscription->room_for_run());
@@ -195,6 +193,11 @@ void Router::Rematch(Topic& topic) {
   });
   topic.plain =
       std::ranges::count_if(topic.matches, [](Subscription* s) { return s->spec().queue.empty(); });
+  for (Subscription* subscription : topic.matches) subscription->session().seen = false;
+  topic.takes_runs = topic.plain == topic.matches.size() &&
+                     std::ranges::none_of(topic.matches, [](Subscription* s) {
+                       return std::exchange(s->session().seen, true);
+                     });
   topic.generation = generation_;
   shard_.subjects.Recharge(topic);
 }

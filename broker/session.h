@@ -99,6 +99,7 @@ class Session {
   // Whether it is in ShardState::dirty, and in the router's list of those owed an acknowledgement.
   bool dirty = false;
   bool owed = false;
+  bool seen = false;  // Scratch for one pass over a subject's matches.
   // The broker has told it to come back over RC, so it still slows its publishers meanwhile.
   bool moving = false;
   // The last record delivered to an uplink.

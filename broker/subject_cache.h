@@ -26,6 +26,8 @@ struct Topic {
   StoredRecord last;
   size_t charged = 0;
   uint32_t life = 0;  // Counts the subjects that have been evicted from this place.
+  // No group, and no client twice: it would get a run on one subscription and then on the other.
+  bool takes_runs = false;
   bool used = false;  // Since the evicting hand last passed.
 };
 
