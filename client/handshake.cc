@@ -37,7 +37,7 @@ absl::StatusOr<std::unique_ptr<Connection>> Handshake::Run(Dialing& dialing,
   auto connection = std::make_unique<Connection>();
   connection->info_.server = server;
   Handshake handshake(dialing, *connection, deadline);
-  const absl::Status status = [&]() -> absl::Status {
+  absl::Status status = [&]() -> absl::Status {
     XRCBUS_RETURN_IF_ERROR(handshake.FindRoute(address, source));
     XRCBUS_ASSIGN_OR_RETURN(const bool newer, handshake.ConnectRc());
     XRCBUS_RETURN_IF_ERROR(handshake.Greet(newer));
@@ -159,7 +159,7 @@ absl::Status Handshake::Finish(const verbs::Address& address, bool newer) {
                                              : core::Printable(welcome.no_xrc_reason());
   }
   if (reason.empty()) {
-    const absl::Status upgraded = Upgrade(address);
+    absl::Status upgraded = Upgrade(address);
     // A connection that has failed says nothing about XRC.
     XRCBUS_RETURN_IF_ERROR(connection_.failure());
     if (!upgraded.ok() && connection_.pools_[Connection::kControl] != nullptr) return upgraded;
