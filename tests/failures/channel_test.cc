@@ -255,6 +255,22 @@ TEST(Channel, ThatCannotBeRepairedMovesItsMembersToRcWithNothingLost) {
   EXPECT_TRUE(Eventually([&] { return scene.QueuePairs("xrc_send") == 0; }));
 }
 
+TEST(Channel, KeepsItsPublishersWaitingWhileItsMembersMoveToRc) {
+  Scene scene("xrc", kOneShard);
+  const Readers readers = scene.JoinMany(3);
+  const auto source = scene.NewSource();
+  source->Start();
+  // A slow way back, so that a publisher at full speed would overrun any subscription meanwhile.
+  for (const auto& reader : readers) Inject(reader->process(), "delay:connect@1+=500");
+  Inject(scene.broker(), "fail:init_qp_attr@1+=ENETDOWN,qp_error=xrc_send");
+  for (const auto& reader : readers) {
+    ASSERT_TRUE(reader->process().WaitForErr("could not be repaired")) << reader->process();
+  }
+  Inject(scene.broker(), "clear");
+  for (const auto& reader : readers) ASSERT_TRUE(reader->Reconnects(1));
+  ExpectAllGetAll(readers, source->Stop());
+}
+
 TEST(Channel, SendsAMemberThatCannotOpenTheTargetToRcAlone) {
   Scene scene("xrc", kOneShard);
   const Readers others = scene.JoinMany(2);
