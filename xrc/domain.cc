@@ -67,7 +67,7 @@ absl::StatusOr<std::string> RuntimeDirectory() {
   const char* base = secure_getenv("XDG_RUNTIME_DIR");
   struct stat status = {};
   const bool usable = base != nullptr && stat(base, &status) == 0 && status.st_uid == geteuid();
-  const std::string path = usable ? Cat(base, "/xrcbus") : Cat("/tmp/xrcbus-", geteuid());
+  std::string path = usable ? Cat(base, "/xrcbus") : Cat("/tmp/xrcbus-", geteuid());
   if ((mkdir(path.c_str(), S_IRWXU) != 0 && errno != EEXIST) || lstat(path.c_str(), &status) != 0) {
     const int error = errno;
     return verbs::Cannot(Cat("make ", core::Quote(path)), error);

@@ -258,6 +258,7 @@ TEST_P(Requests, EachOfSeveralThreadsGetsItsOwnFirstAnswer) {
   Client client = Connect();
   const std::jthread serving = Echo(server, 2);
   std::vector<std::jthread> askers;
+  askers.reserve(3);
   for (size_t asker = 0; asker < 3; ++asker) {
     askers.emplace_back([&client, asker] {
       for (size_t i = 0; i < 20; ++i) {

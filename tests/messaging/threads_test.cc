@@ -222,6 +222,8 @@ TEST_P(Threads, EveryCallMayRunBesideEveryOther) {
   };
   std::vector<std::jthread> pollers;
   std::vector<std::jthread> threads;
+  pollers.reserve(2);
+  threads.reserve(kWriters);
   for (int i = 0; i < 2; ++i) {
     pollers.emplace_back([&](const std::stop_token& stop) {
       while (!stop.stop_requested()) client.Poll(absl::Milliseconds(2));

@@ -30,7 +30,7 @@ TEST(Meter, SeesOtherThreads) {
     getppid();
     const std::string text(100, 'x');
     EXPECT_GT(SystemCalls(), calls);
-    EXPECT_GT(Allocations(), allocations);
+    EXPECT_GT(Allocations(), allocations) << text;
   }).join();
 }
 
