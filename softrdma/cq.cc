@@ -157,8 +157,8 @@ void Cq::Arm(bool solicited_only) {
   if (channel == nullptr) return;
   const uint32_t now = record_.armed.load();
   const bool wants_all = !solicited_only || (now != 0 && (now & CqRecord::kSolicitedOnly) == 0);
-  const uint32_t count = arm_count_.load(kRelaxed) + 1;
-  arm_count_.store(count, kRelaxed);
+  const uint32_t count = record_.armings.load(kRelaxed) + 1;
+  record_.armings.store(count, kRelaxed);
   record_.armed.store(count << 2 | 2 | (wants_all ? 0 : CqRecord::kSolicitedOnly));
 }
 

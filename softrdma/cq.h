@@ -85,7 +85,6 @@ class Cq : public ibv_cq {
   Node& node_;
   const uint32_t index_;
   CqRecord& record_;
-  std::atomic<uint32_t> arm_count_ = 0;
   std::atomic<bool> overrun_ = false;
 
   SpinLock poll_lock_;

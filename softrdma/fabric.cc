@@ -16,6 +16,8 @@
 #include <string_view>
 #include <vector>
 
+#include "softrdma/injection.h"
+
 namespace softrdma {
 namespace {
 
@@ -273,6 +275,7 @@ void Fabric::Notify(const Arena& arena, CqRecord& cq, bool solicited) {
   // Disarming comes last: if this process dies halfway, the next sender rings instead.
   cq.fired.store(1);
   Ring(arena.id(), cq.bell.load(kRelaxed));
+  InterceptData("wake");
   cq.armed.compare_exchange_strong(armed, 0);
 }
 

@@ -48,7 +48,9 @@ constexpr std::array<std::string_view, 27> kSetupCalls = {"any",
                                                           "accept",
                                                           "establish"};
 
-bool IsDataPoint(std::string_view call) { return call == "post_send" || call == "copy"; }
+// These are moments inside the device, which cannot fail.
+bool IsMoment(std::string_view call) { return call == "copy" || call == "wake"; }
+bool IsDataPoint(std::string_view call) { return call == "post_send" || IsMoment(call); }
 bool IsCall(std::string_view call) {
   return IsDataPoint(call) || std::ranges::count(kSetupCalls, call) != 0;
 }
@@ -109,7 +111,7 @@ Effect ParseRule(std::string_view action, std::string_view call,
     rule.nth = ParseNumber(nth).value_or(0);
   }
   rule.call = call;
-  if (action == "fail" && call != "copy") rule.error = value ? ParseErrno(*value) : ENOMEM;
+  if (action == "fail" && !IsMoment(call)) rule.error = value ? ParseErrno(*value) : ENOMEM;
   if (action == "delay") rule.delay_ms = ParseNumber(value).value_or(0);
   if (action == "kill" && !value) rule.signal = SIGKILL;
   if (action == "stop" && !value) rule.signal = SIGSTOP;

@@ -134,8 +134,10 @@ static_assert(sizeof(Slot) == 32);
 struct CqRecord {
   static constexpr uint32_t kSolicitedOnly = 1;
 
-  // 0, or a value that differs for each request for notification.
+  // 0, or a value that differs for each request for notification. The count of those goes on from
+  // one CQ to the next, so that a sender that was held up disarms no successor of the CQ it woke.
   alignas(kCacheLine) std::atomic<uint32_t> armed;
+  std::atomic<uint32_t> armings;
   std::atomic<uint32_t> fired;  // An event waits for ibv_get_cq_event.
   std::atomic<uint32_t> bell;   // The completion channel's.
   std::atomic<uint32_t> entries;

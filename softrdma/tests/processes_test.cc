@@ -117,6 +117,37 @@ TEST_F(SharedSrq, ASenderThatWakesAfterItsSrqIsGoneSpoilsNoOther) {
   TakeFrom(target, kCells);
 }
 
+TEST(ReusedCq, IsNotDisarmedByASenderThatWasWakingTheLastOne) {
+  Actor stopped("send", "stop:wake");
+  {
+    Station first(kCellBytes, 1);
+    ibv_srq* const srq = first.MakeSrq();
+    first.Receive(srq, 0);
+    ibv_qp* const target = first.Make(IBV_QPT_XRC_RECV);
+    Connect(target, stopped.Hear());
+    ibv_req_notify_cq(first.cq(), 0);
+    stopped.Say(target->qp_num);
+    stopped.Say(NumberOf(srq));
+    ASSERT_EQ(stopped.AwaitSignal(), SIGSTOP);
+  }
+  Station second;
+  ibv_req_notify_cq(second.cq(), 0);
+  stopped.Continue();
+  ASSERT_TRUE(
+      Eventually([&] { return ReadCountersOf(stopped.pid()).value().transport_retries > 0; }));
+
+  Station sender;
+  ibv_qp* const from = sender.Make(IBV_QPT_RC);
+  ibv_qp* const to = second.Make(IBV_QPT_RC);
+  Connect(from, to->qp_num);
+  Connect(to, from->qp_num);
+  second.Receive(to, 0);
+  sender.SendText(from, 0, "wake up");
+  ASSERT_EQ(sender.Await().status, IBV_WC_SUCCESS);
+  pollfd event{.fd = second.cq()->channel->fd, .events = POLLIN};
+  EXPECT_EQ(poll(&event, 1, 0), 1);
+}
+
 // With the next test, 1,000 stops and kills.
 TEST_F(SharedSrq, SurvivesSendersStoppedAndKilledAtRandom) {
   std::mt19937 random(::testing::UnitTest::GetInstance()->random_seed());
