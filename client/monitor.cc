@@ -6,17 +6,11 @@
 
 namespace xrcbus::client {
 
-void Monitor::LockContended() {
-  ++contenders_;
-  mutex_.lock();
-  --contenders_;
-}
-
 void Monitor::Yield() {
   // A mutex is not fair: taken again at once, it would never reach a thread that has to wake first.
   constexpr int kPatience = 1000;
   const Unlocked unlocked(*this);
-  for (int turn = 0; turn < kPatience && contenders_ > 0; ++turn) std::this_thread::yield();
+  for (int turn = 0; turn < kPatience && mutex_.contended(); ++turn) std::this_thread::yield();
 }
 
 bool Monitor::SleepOn(int fd, core::Time deadline) {

@@ -6,10 +6,10 @@
 #ifndef XRCBUS_CLIENT_MONITOR_H_
 #define XRCBUS_CLIENT_MONITOR_H_
 
-#include <atomic>
 #include <condition_variable>
 #include <mutex>
 
+#include "core/mutex.h"
 #include "core/os.h"
 
 namespace xrcbus::client {
@@ -18,16 +18,14 @@ class Monitor {
  public:
   bool valid() const { return bell_.valid(); }
 
-  void lock() {
-    if (!mutex_.try_lock()) LockContended();
-  }
+  void lock() { mutex_.lock(); }
   void unlock() { mutex_.unlock(); }
 
   // The rest needs the lock.
 
   // A thread that spins keeps the lock, and calls this at each turn.
   void LetOthersIn() {
-    if (contenders_.load(std::memory_order_relaxed) > 0) Yield();
+    if (mutex_.contended()) Yield();
   }
 
   bool has_sleeper() const { return has_sleeper_; }
@@ -42,11 +40,9 @@ class Monitor {
   }
 
  private:
-  void LockContended();
   void Yield();
 
-  std::mutex mutex_;
-  std::atomic<int> contenders_ = 0;
+  core::Mutex mutex_;
   std::condition_variable_any followed_;
   int followers_ = 0;
   core::Bell bell_;

@@ -12,12 +12,14 @@ package(default_visibility = [
 xrcbus_library(
     name = "base",
     srcs = [
+        "mutex.cc",
         "os.cc",
         "subject.cc",
         "text.cc",
     ],
     hdrs = [
         "clock.h",
+        "mutex.h",
         "os.h",
         "ring.h",
         "spin.h",
@@ -85,4 +87,10 @@ xrcbus_test(
         ":streams",
         "@sys//:rapidcheck",
     ],
+)
+
+xrcbus_test(
+    name = "mutex_test",
+    srcs = ["mutex_test.cc"],
+    deps = [":base"],
 )
