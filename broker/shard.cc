@@ -88,7 +88,7 @@ void Shard::Sleep() {
     lane->cq->Arm();
     fds_.push_back(core::Readable(lane->cq->fd()));
   }
-  // What arrived before the arming raises no event. With a deadline of now this is only a poll.
+  // What arrived before the arming raises no event.
   const bool idle = !Turn(1) && mailbox_->PrepareToSleep();
   if (!idle) return;
   wake_at_ = std::min(tick_at_, router_.deadline());
@@ -183,16 +183,17 @@ void Shard::OnCompletion(Fabric::Lane& lane, const ibv_wc& completion) {
 }
 
 void Shard::OnRcFrame(RcPeers::Peer& peer, std::string_view bytes) {
-  const std::optional<proto::Frame> frame = proto::ParseFrame(bytes);
+  proto::Frame frame;
   Mailbox* next = hub_.coordinator.get();
-  if (peer.carries_data && frame && frame->header.kind != proto::FrameKind::kControl &&
-      frame->header.epoch == peer.epoch && frame->header.stream < hub_.shards.size()) {
+  if (peer.carries_data && proto::ParseFrame(bytes, frame) &&
+      frame.header.kind != proto::FrameKind::kControl && frame.header.epoch == peer.epoch &&
+      frame.header.stream < hub_.shards.size()) {
     had_frames_ = true;
-    if (frame->header.stream == index_) {
-      if (Attached* attached = FindAttached(peer.epoch)) OnFrame(*attached, *frame);
+    if (frame.header.stream == index_) {
+      if (Attached* attached = FindAttached(peer.epoch)) OnFrame(*attached, frame);
       return;
     }
-    next = hub_.shards[frame->header.stream]->mailbox().get();
+    next = hub_.shards[frame.header.stream]->mailbox().get();
   }
   if (next->Post(Letter::kFromClient, peer.epoch, {bytes}) > kMaxMailboxBytes) {
     peers_.Fail(peer, "it sends faster than the broker can read");
@@ -200,15 +201,15 @@ void Shard::OnRcFrame(RcPeers::Peer& peer, std::string_view bytes) {
 }
 
 void Shard::OnXrcFrame(Attached& attached, std::string_view bytes) {
-  const std::optional<proto::Frame> frame = proto::ParseFrame(bytes);
+  proto::Frame frame;
+  const bool parsed = proto::ParseFrame(bytes, frame);
   // It may be from an earlier connection whose target had this number.
-  if (frame && frame->header.epoch != attached.where->epoch) return;
-  if (!frame || frame->header.kind == proto::FrameKind::kControl ||
-      frame->header.stream != index_) {
+  if (parsed && frame.header.epoch != attached.where->epoch) return;
+  if (!parsed || frame.header.kind == proto::FrameKind::kControl || frame.header.stream != index_) {
     return attached.session->Fail(absl::InvalidArgumentError("a frame is malformed"));
   }
   had_frames_ = true;
-  router_.OnFrame(*attached.session, *frame);
+  router_.OnFrame(*attached.session, frame);
 }
 
 void Shard::OnFrame(Attached& attached, const proto::Frame& frame) {

@@ -99,7 +99,7 @@ Client::~Client() {
 }
 
 absl::Status Client::Publish(std::string_view subject, std::string_view payload) {
-  return engine_->Publish({.subject = subject, .payload = payload}, core::kNever);
+  return engine_->Publish(subject, payload);
 }
 
 absl::Status Client::Publish(std::string_view subject, std::string_view payload,

@@ -88,16 +88,14 @@ bool Connection::Sort(const ibv_wc& completion, proto::Frame& frame, Lease& leas
     }
     return false;
   }
-  const std::optional<proto::Frame> parsed = proto::ParseFrame(lease.pool->Bytes(completion));
-  if (parsed && parsed->header.kind == proto::FrameKind::kControl && !shared) {
+  const bool parsed = proto::ParseFrame(lease.pool->Bytes(completion), frame);
+  if (parsed && frame.header.kind == proto::FrameKind::kControl && !shared) {
     ++frames_received_;
-    control_.Feed(parsed->body);
+    control_.Feed(frame.body);
     may_have_control_ = true;
-  } else if (parsed && parsed->header.kind != proto::FrameKind::kControl &&
-             parsed->header.epoch == welcome_.epoch() &&
-             parsed->header.stream < welcome_.streams()) {
+  } else if (parsed && frame.header.kind != proto::FrameKind::kControl &&
+             frame.header.epoch == welcome_.epoch() && frame.header.stream < welcome_.streams()) {
     ++frames_received_;
-    frame = *parsed;
     return true;
   } else if (!shared) {
     Fail(absl::UnavailableError("a frame from the broker is malformed"));

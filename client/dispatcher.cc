@@ -54,12 +54,12 @@ void Dispatcher::DestroyRetired() {
   doomed.clear();
 }
 
-core::RecordReader& Dispatcher::ReaderFor(const Inbox::Item& item) {
-  if (std::exchange(readers_session_, item.session) != item.session) readers_.clear();
-  if (readers_.size() <= item.stream) readers_.resize(item.stream + 1);
-  std::unique_ptr<core::RecordReader>& reader = readers_[item.stream];
+core::RecordReader& Dispatcher::ReaderFor(uint64_t session, uint16_t stream) {
+  if (std::exchange(readers_session_, session) != session) readers_.clear();
+  if (readers_.size() <= stream) readers_.resize(stream + 1);
+  std::unique_ptr<core::RecordReader>& reader = readers_[stream];
   if (reader == nullptr) {
-    const bool present = item.session == state_.session;
+    const bool present = session == state_.session;
     reader = std::make_unique<core::RecordReader>(present ? state_.welcome.max_payload()
                                                           : std::numeric_limits<uint32_t>::max());
   }
@@ -68,8 +68,9 @@ core::RecordReader& Dispatcher::ReaderFor(const Inbox::Item& item) {
 
 bool Dispatcher::RunFrame(size_t& ran) {
   // The inbox may move its items while the client is unlocked.
-  const Inbox::Item item = state_.inbox.front();
-  core::Unread unread = item.unread;
+  const uint64_t session = state_.inbox.front().session;
+  const uint16_t stream = state_.inbox.front().stream;
+  core::Unread unread = state_.inbox.front().unread;
   bool whole = false;
   const absl::Cleanup finish = [&] {
     if (whole) {
@@ -78,7 +79,7 @@ bool Dispatcher::RunFrame(size_t& ran) {
       state_.inbox.front().unread = unread;
     }
   };
-  core::RecordReader& reader = ReaderFor(item);
+  core::RecordReader& reader = ReaderFor(session, stream);
   proto::Record record;
   core::RecordReader::Step step;
   while ((step = reader.Peek(unread, record)) == core::RecordReader::kRecord) {
@@ -88,18 +89,18 @@ bool Dispatcher::RunFrame(size_t& ran) {
       continue;
     }
     const Subscriptions::Pointer subscription = *found;
-    if (subscription->cursor_session != item.session && item.session == state_.session) {
+    if (subscription->cursor_session != session && session == state_.session) {
       // Data can overtake the answer to the subscribe, which a cursor starts from.
       if (!subscription->confirmed && state_.connected()) {
         unconfirmed_ = subscription;
         return false;
       }
       subscription->cursor = subscription->confirmed ? subscription->start : Cursor();
-      if (subscription->confirmed) subscription->cursor_session = item.session;
+      if (subscription->confirmed) subscription->cursor_session = session;
     }
     current_ = subscription.get();
-    current_session_ = item.session;
-    current_stream_ = item.stream;
+    current_session_ = session;
+    current_stream_ = stream;
     const absl::Cleanup end_run = [this] {
       Settle(true);
       current_ = nullptr;
@@ -110,7 +111,7 @@ bool Dispatcher::RunFrame(size_t& ran) {
     } else {
       const proto::RecordHeader notice = record.header();
       reader.Pop(unread);
-      ran += RunNotice(*subscription, notice, item.session);
+      ran += RunNotice(*subscription, notice, session);
     }
   }
   if (step != core::RecordReader::kEndOfFrame && state_.status.ok()) {
@@ -122,30 +123,48 @@ bool Dispatcher::RunFrame(size_t& ran) {
   return true;
 }
 
+[[gnu::always_inline]] inline void Dispatcher::Handle(SubscriptionState& subscription,
+                                                      proto::Record record, Message& message) {
+  // All is read before anything is written, which could alias it. Not const: GCC would then build
+  // it on the stack, and stall on reading it back.
+  proto::MessageParts parts = proto::PartsOf(record);
+  const uint64_t position = record.value();
+  const uint64_t started = started_ + record.size();
+  message.subject_ = parts.subject;
+  message.reply_ = parts.reply;
+  message.headers_ = parts.headers;
+  message.payload_ = parts.payload;
+  message.redelivered_ = (parts.flags & proto::kRedelivered) != 0;
+  subscription.cursor.Advance(position);
+  started_ = started;
+  subscription.delivered.store(subscription.delivered.load(std::memory_order_relaxed) + 1,
+                               std::memory_order_relaxed);
+  subscription.handler(message);
+  finished_.store(started, std::memory_order_relaxed);
+}
+
 size_t Dispatcher::RunMessages(SubscriptionState& subscription, core::RecordReader& reader,
                                core::Unread& unread, proto::Record record) {
   const Unlocked unlocked(state_.monitor);
   Message message;
   message.cursor_ = &subscription.cursor;
+  if (reader.blob() != nullptr) {
+    const absl::Cleanup pop = [&] { reader.Pop(unread); };
+    Handle(subscription, record, message);
+    return 1;
+  }
   size_t ran = 0;
+  std::string_view rest = unread.body;
   do {
-    message.subject_ = record.subject();
-    message.reply_ = record.reply();
-    message.headers_ = record.headers();
-    message.payload_ = record.payload();
-    message.redelivered_ = (record.flags() & proto::kRedelivered) != 0;
-    subscription.cursor.Advance(record.value());
-    started_ += record.size();
-    subscription.delivered.store(subscription.delivered.load(std::memory_order_relaxed) + 1,
-                                 std::memory_order_relaxed);
-    {
-      const absl::Cleanup pop = [&] { reader.Pop(unread); };
-      subscription.handler(message);
-    }
-    finished_.store(started_, std::memory_order_relaxed);
+    // Each record's place depends on the last one's size, so the processor cannot read ahead.
+    __builtin_prefetch(rest.data() + 512);
+    __builtin_prefetch(rest.data() + 576);
+    rest.remove_prefix(record.size());
+    unread.body.remove_prefix(record.size());
+    Handle(subscription, record, message);
     ++ran;
-  } while (reader.Peek(unread, record) == core::RecordReader::kRecord &&
-           record.subscription() == subscription.id &&
+    record = proto::Record(rest.data());
+  } while (reader.StartsWithRecord(rest) && record.subscription() == subscription.id &&
            record.type() == proto::RecordType::kMessage &&
            subscription.active.load(std::memory_order_relaxed));
   return ran;

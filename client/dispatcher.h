@@ -44,8 +44,9 @@ class Dispatcher {
   bool RunFrame(size_t& ran);
   size_t RunMessages(SubscriptionState& subscription, core::RecordReader& reader,
                      core::Unread& unread, proto::Record record);
+  void Handle(SubscriptionState& subscription, proto::Record record, Message& message);
   size_t RunNotice(SubscriptionState& subscription, proto::RecordHeader notice, uint64_t session);
-  core::RecordReader& ReaderFor(const Inbox::Item& item);
+  core::RecordReader& ReaderFor(uint64_t session, uint16_t stream);
 
   State& state_;
   std::thread::id thread_;

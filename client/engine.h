@@ -28,6 +28,7 @@ class Engine {
   ~Engine();
 
   // engine_publish.cc
+  absl::Status Publish(std::string_view subject, std::string_view payload);
   absl::Status Publish(const proto::MessageParts& message, core::Time deadline);
   // Gives the record, whose payload the caller fills.
   absl::StatusOr<char*> Claim(std::string_view subject, size_t size, core::Time deadline);
@@ -68,6 +69,7 @@ class Engine {
   absl::Status DrainLocked(SubscriptionState* subscription, core::Time deadline);
 
   absl::Status CheckSubject(std::string_view subject);
+  bool Pack(const proto::MessageParts& message);
   absl::Status PublishLocked(const proto::MessageParts& message, core::Time deadline);
   absl::Status Queue(const proto::MessageParts& message, core::Time deadline);
   // After a frame was opened. `under_load` if that was because the last one is full.

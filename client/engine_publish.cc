@@ -43,20 +43,32 @@ absl::Status Engine::CheckSubject(std::string_view subject) {
   return absl::OkStatus();
 }
 
+// The path of nearly every message under load: the same subject, and room in the open frame.
+[[gnu::always_inline]] inline bool Engine::Pack(const proto::MessageParts& message) {
+  if (!proto::SameBytes(message.subject, subject_) || subject_session_ != state_.session ||
+      closing_ || message.payload.size() > state_.info.max_payload) [[unlikely]] {
+    return false;
+  }
+  char* const room = state_.publisher.Extend(stream_, message.size());
+  if (room == nullptr) [[unlikely]] {
+    return false;
+  }
+  // Taking the lock again waits for these stores, so the lines after them are fetched ahead.
+  __builtin_prefetch(room + 448, 1);
+  __builtin_prefetch(room + 512, 1);
+  message.Encode(room);
+  return true;
+}
+
+absl::Status Engine::Publish(std::string_view subject, std::string_view payload) {
+  const std::lock_guard lock(state_.monitor);
+  if (Pack({.subject = subject, .payload = payload})) return absl::OkStatus();
+  return PublishLocked({.subject = subject, .payload = payload}, core::kNever);
+}
+
 absl::Status Engine::Publish(const proto::MessageParts& message, core::Time deadline) {
   const std::lock_guard lock(state_.monitor);
-  // The path of nearly every message under load: the same subject, and room in the open frame.
-  if (proto::SameBytes(message.subject, subject_) && subject_session_ == state_.session &&
-      !closing_ && message.payload.size() <= state_.info.max_payload) [[likely]] {
-    if (char* room = state_.publisher.Extend(stream_, message.size())) [[likely]] {
-      // Unlocking waits for these stores, so the lines after them are fetched ahead.
-      __builtin_prefetch(room + 448, 1);
-      __builtin_prefetch(room + 512, 1);
-      message.Encode(room);
-      return absl::OkStatus();
-    }
-  }
-  return PublishLocked(message, deadline);
+  return Pack(message) ? absl::OkStatus() : PublishLocked(message, deadline);
 }
 
 absl::Status Engine::PublishLocked(const proto::MessageParts& message, core::Time deadline) {
@@ -165,11 +177,10 @@ absl::StatusOr<char*> Engine::Claim(std::string_view subject, size_t size, core:
     }
     if (room != nullptr) {
       // It is padding until it is committed.
-      const proto::RecordHeader header = {.size = static_cast<uint32_t>(head + size),
-                                          .type = proto::RecordType::kPadding,
-                                          .subject_size = static_cast<uint16_t>(subject.size())};
-      std::memcpy(room, &header, sizeof header);
-      proto::CopyBytes(room + sizeof header, subject);
+      proto::Write(room, {.size = static_cast<uint32_t>(head + size),
+                          .type = proto::RecordType::kPadding,
+                          .subject_size = static_cast<uint16_t>(subject.size())});
+      proto::CopyBytes(room + proto::kRecordHeaderSize, subject);
       publisher.Claim(stream);
       return room;
     }

@@ -9,13 +9,20 @@ Inbox::~Inbox() {
 }
 
 void Inbox::Add(const proto::Frame& frame, uint64_t session, Lease lease, bool in_place) {
-  Item item = {core::UnreadOf(frame), session, frame.header.stream};
-  if (in_place && leases_ < kHeldInPlace) {
-    ++leases_;
-    item.lease = lease;
-    items_.push_back(item);
-    return;
+  if (!in_place || leases_ == kHeldInPlace) {
+    AddCopy(frame, session);
+    return lease.Release();
   }
+  ++leases_;
+  Item& item = items_.emplace_back();
+  item.unread = core::UnreadOf(frame);
+  item.session = session;
+  item.stream = frame.header.stream;
+  item.lease = lease;
+}
+
+void Inbox::AddCopy(const proto::Frame& frame, uint64_t session) {
+  Item item = {core::UnreadOf(frame), session, frame.header.stream};
   // Small frames share a copy, but not with the front, which may be in a handler. A frame that
   // begins a large record is full, so nothing is ever put after half a record.
   Item* last = items_.size() > 1 ? &items_.back() : nullptr;
@@ -30,7 +37,6 @@ void Inbox::Add(const proto::Frame& frame, uint64_t session, Lease lease, bool i
     item.unread.body = {item.copy, proto::CopyBytes(item.copy, frame.body)};
     items_.push_back(item);
   }
-  lease.Release();
 }
 
 void Inbox::Add(Notice notice) {

@@ -50,6 +50,8 @@ class Inbox {
   void Trim() { frames_.Trim(); }
 
  private:
+  void AddCopy(const proto::Frame& frame, uint64_t session);
+
   core::FramePool frames_;
   core::Ring<Item> items_;
   std::deque<Notice> notices_;

@@ -27,7 +27,7 @@ struct Unread {
 };
 
 inline Unread UnreadOf(const proto::Frame& frame) {
-  return {frame.body, (frame.header.flags & proto::kContinues) != 0};
+  return {{frame.body.data(), frame.body.size()}, (frame.header.flags & proto::kContinues) != 0};
 }
 
 class RecordReader {
@@ -53,6 +53,12 @@ class RecordReader {
       if (record.size() <= unread.body.size()) return Valid(record) ? kRecord : kMalformed;
     }
     return size_ == 0 && unread.body.empty() ? kEndOfFrame : Reassemble(unread, record);
+  }
+
+  // Whether `body`, which follows a record that was not reassembled, starts with another such.
+  bool StartsWithRecord(std::string_view body) const {
+    const proto::Record record(body.data());
+    return body.size() >= proto::kRecordHeaderSize && record.size() <= body.size() && Valid(record);
   }
 
   void Pop(Unread& unread) {

@@ -5,13 +5,14 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <memory>
 #include <type_traits>
 #include <utility>
 #include <vector>
 
 namespace xrcbus::core {
 
-// push_back may move the elements.
+// Adding may move the elements.
 template <typename T>
 class Ring {
  public:
@@ -30,6 +31,14 @@ class Ring {
     return (*this)[size_++] = std::move(value);
   }
 
+  // Adds T(), for the caller to fill in where it lies.
+  T& emplace_back() {
+    if (size_ == slots_.size()) Grow();
+    T* const slot = &(*this)[size_++];
+    std::destroy_at(slot);
+    return *std::construct_at(slot);
+  }
+
   void pop_front() {
     if constexpr (!std::is_trivially_destructible_v<T>) front() = T();
     head_ = (head_ + 1) & mask_;
@@ -37,7 +46,7 @@ class Ring {
   }
 
  private:
-  void Grow() {
+  [[gnu::noinline]] void Grow() {
     std::vector<T> larger(std::max<size_t>(4, 2 * size_));
     for (size_t i = 0; i < size_; ++i) larger[i] = std::move((*this)[i]);
     slots_ = std::move(larger);

@@ -1,8 +1,5 @@
 #include "core/send_queue.h"
 
-#include <cstring>
-
-#include "proto/record.h"
 #include "verbs/status.h"
 
 namespace xrcbus::core {
@@ -67,7 +64,7 @@ bool SendQueue::Send(const proto::FrameHeader& header, std::string_view body, st
     }
     proto::CopyBytes(proto::CopyBytes(frame + proto::kFrameHeaderSize, body), tail);
   }
-  std::memcpy(frame, &header, proto::kFrameHeaderSize);
+  proto::Write(frame, header);
 
   segments_[staged_] = {reinterpret_cast<uintptr_t>(frame), static_cast<uint32_t>(size), lkey};
   ibv_send_wr& request = requests_[staged_];

@@ -16,6 +16,7 @@ xrcbus_library(
         "private_data.cc",
     ],
     hdrs = [
+        "bytes.h",
         "frame.h",
         "headers.h",
         "private_data.h",

@@ -10,6 +10,8 @@
 #include <optional>
 #include <string_view>
 
+#include "proto/bytes.h"
+
 namespace xrcbus::proto {
 
 static_assert(std::endian::native == std::endian::little, "the wire's integers are little-endian");
@@ -56,15 +58,26 @@ struct Frame {
   std::string_view body;
 };
 
-inline std::optional<Frame> ParseFrame(std::string_view bytes) {
-  if (bytes.size() < kFrameHeaderSize) return std::nullopt;
-  Frame frame;
+inline bool ParseFrame(std::string_view bytes, Frame& frame) {
+  if (bytes.size() < kFrameHeaderSize) return false;
   std::memcpy(&frame.header, bytes.data(), kFrameHeaderSize);
-  if (frame.header.kind < FrameKind::kControl || frame.header.kind > FrameKind::kCredit) {
-    return std::nullopt;
-  }
-  frame.body = bytes.substr(kFrameHeaderSize);
-  return frame;
+  frame.body = {bytes.data() + kFrameHeaderSize, bytes.size() - kFrameHeaderSize};
+  return frame.header.kind >= FrameKind::kControl && frame.header.kind <= FrameKind::kCredit;
+}
+
+inline std::optional<Frame> ParseFrame(std::string_view bytes) {
+  Frame frame;
+  return ParseFrame(bytes, frame) ? std::optional(frame) : std::nullopt;
+}
+
+inline void Write(char* out, const FrameHeader& header) {
+  Store(out + offsetof(FrameHeader, kind), header.kind);
+  Store(out + offsetof(FrameHeader, flags), header.flags);
+  Store(out + offsetof(FrameHeader, stream), header.stream);
+  Store(out + offsetof(FrameHeader, window), header.window);
+  Store(out + offsetof(FrameHeader, epoch), header.epoch);
+  Store(out + offsetof(FrameHeader, sequence), header.sequence);
+  Store(out + offsetof(FrameHeader, ack), header.ack);
 }
 
 inline std::string_view Bytes(const FrameHeader& header) {

@@ -4,12 +4,12 @@
 #ifndef XRCBUS_PROTO_RECORD_H_
 #define XRCBUS_PROTO_RECORD_H_
 
-#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
-#include <functional>
 #include <string_view>
+
+#include "proto/bytes.h"
 
 namespace xrcbus::proto {
 
@@ -98,40 +98,22 @@ class Record {
   const char* data_ = nullptr;
 };
 
-// memcpy, with no call for the few dozen bytes that most subjects and ticks have.
-inline char* CopyBytes(char* out, std::string_view bytes) {
-  const char* in = bytes.data();
-  const size_t size = bytes.size();
-  if (size > 128) {
-    std::memcpy(out, in, size);
-  } else if (size >= 32) {
-    for (size_t at = 0; at + 32 < size; at += 32) std::memcpy(out + at, in + at, 32);
-    std::memcpy(out + size - 32, in + size - 32, 32);
-  } else if (size >= 8) {
-    for (size_t at = 0; at + 8 < size; at += 8) std::memcpy(out + at, in + at, 8);
-    std::memcpy(out + size - 8, in + size - 8, 8);
-  } else {
-    for (size_t at = 0; at < size; ++at) out[at] = in[at];
-  }
-  return out + size;
-}
-
-// Likewise, ==.
-inline bool SameBytes(std::string_view a, std::string_view b) {
-  const size_t size = a.size();
-  if (size != b.size()) return false;
-  if (size < 8) return std::equal(a.begin(), a.end(), b.begin(), std::equal_to<>());
-  for (size_t at = 0; at + 8 < size; at += 8) {
-    if (std::memcmp(a.data() + at, b.data() + at, 8) != 0) return false;
-  }
-  return std::memcmp(a.data() + size - 8, b.data() + size - 8, 8) == 0;
+inline void Write(char* out, const RecordHeader& header) {
+  Store(out + offsetof(RecordHeader, size), header.size);
+  Store(out + offsetof(RecordHeader, type), header.type);
+  Store(out + offsetof(RecordHeader, flags), header.flags);
+  Store(out + offsetof(RecordHeader, subject_size), header.subject_size);
+  Store(out + offsetof(RecordHeader, subscription), header.subscription);
+  Store(out + offsetof(RecordHeader, reply_size), header.reply_size);
+  Store(out + offsetof(RecordHeader, headers_size), header.headers_size);
+  Store(out + offsetof(RecordHeader, value), header.value);
 }
 
 // Changes the fields of a record that differ for each receiver.
 inline void Readdress(char* record, uint32_t subscription, uint8_t flags, uint64_t value) {
-  std::memcpy(record + offsetof(RecordHeader, flags), &flags, sizeof flags);
-  std::memcpy(record + offsetof(RecordHeader, subscription), &subscription, sizeof subscription);
-  std::memcpy(record + offsetof(RecordHeader, value), &value, sizeof value);
+  Store(record + offsetof(RecordHeader, flags), flags);
+  Store(record + offsetof(RecordHeader, subscription), subscription);
+  Store(record + offsetof(RecordHeader, value), value);
 }
 
 // A record that is only a header.
@@ -156,19 +138,18 @@ struct MessageParts {
   }
 
   // Writes the header and both subjects, and returns where the headers go.
-  char* EncodeHead(char* out) const {
-    const RecordHeader header = {.size = static_cast<uint32_t>(size()),
-                                 .flags = flags,
-                                 .subject_size = static_cast<uint16_t>(subject.size()),
-                                 .reply_size = static_cast<uint16_t>(reply.size()),
-                                 .headers_size = static_cast<uint16_t>(headers.size())};
-    std::memcpy(out, &header, kRecordHeaderSize);
+  [[gnu::always_inline]] char* EncodeHead(char* out) const {
+    Write(out, {.size = static_cast<uint32_t>(size()),
+                .flags = flags,
+                .subject_size = static_cast<uint16_t>(subject.size()),
+                .reply_size = static_cast<uint16_t>(reply.size()),
+                .headers_size = static_cast<uint16_t>(headers.size())});
     out = CopyBytes(out + kRecordHeaderSize, subject);
     return reply.empty() ? out : CopyBytes(out, reply);
   }
 
   // Writes size() bytes.
-  void Encode(char* out) const {
+  [[gnu::always_inline]] void Encode(char* out) const {
     out = EncodeHead(out);
     if (!headers.empty()) out = CopyBytes(out, headers);
     CopyBytes(out, payload);
