@@ -2,7 +2,32 @@
 
 #include <utility>
 
+#ifdef __SSE2__
+#include <emmintrin.h>
+#endif
+
 namespace xrcbus::broker {
+namespace {
+
+// The log is seldom read. Writing it without fetching its lines takes half the time, and leaves the
+// cache to the frames.
+void CopyPastTheCache(char* out, std::string_view bytes) {
+#ifdef __SSE2__
+  constexpr size_t kLine = 64;
+  const size_t head = std::min(-reinterpret_cast<uintptr_t>(out) % kLine, bytes.size());
+  out = proto::CopyBytes(out, bytes.substr(0, head));
+  for (bytes.remove_prefix(head); bytes.size() >= kLine; bytes.remove_prefix(kLine), out += kLine) {
+    for (size_t i = 0; i < kLine / sizeof(__m128i); ++i) {
+      _mm_stream_si128(reinterpret_cast<__m128i*>(out) + i,
+                       _mm_loadu_si128(reinterpret_cast<const __m128i*>(bytes.data()) + i));
+    }
+  }
+  _mm_sfence();
+#endif
+  proto::CopyBytes(out, bytes);
+}
+
+}  // namespace
 
 void RecordLog::AppendInNewSegment(proto::Record record, const core::Blob& blob,
                                    uint64_t position) {
@@ -33,8 +58,14 @@ void RecordLog::Append(const Run& run) {
       ++first;
       continue;
     }
-    run.Copy(first, end, write_, 0);
-    Wrote(run.bytes(std::exchange(first, end), end));
+    const size_t size = run.bytes(first, end);
+    if (run.shared() != nullptr) {
+      CopyPastTheCache(write_, {run.shared() + run.bytes(0, first), size});
+    } else {
+      run.Copy(first, end, write_, 0);
+    }
+    Wrote(size);
+    first = end;
   }
 }
 

@@ -137,12 +137,15 @@ bool Router::RouteRun(Session& from, proto::Record first, core::Unread& unread) 
   }
   if (run.count() == 0) return false;
 
+  if (run.is_long())
+    run.ShareIn(shard_.frames.Take(), leader->matches.empty() ? 0 : leader->matches[0]->spec().id);
   for (Subscription* subscription : leader->matches) subscription->Deliver(run);
   shard_.position += run.count();
   from.traffic.published += run.count();
   from.traffic.published_bytes += payload_bytes;
   unread.body.remove_prefix(run.bytes());
   shard_.log.Append(run);
+  if (run.shared() != nullptr) shard_.frames.Give(run.shared());
   TrimLog();
   return true;
 }

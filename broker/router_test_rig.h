@@ -31,8 +31,10 @@ class FakeClient : public core::Link {
  public:
   static constexpr size_t kAll = ~size_t{0};
 
-  FakeClient(Router& router, uint64_t id, std::function<void()> settle)
-      : router_(router), info_{.id = id, .user = Access::Anyone()}, settle_(std::move(settle)) {}
+  FakeClient(Router& router, uint64_t id, size_t frame_size, std::function<void()> settle)
+      : router_(router),
+        info_{.id = id, .user = Access::Anyone(), .frame_size = frame_size},
+        settle_(std::move(settle)) {}
 
   void Attach() {
     const Route route = {.credit = this,
@@ -107,12 +109,14 @@ class FakeClient : public core::Link {
 
   bool Send(const proto::FrameHeader& header, std::string_view body,
             std::string_view tail) override {
-    arrived_.emplace_back(proto::Bytes(header)).append(body).append(tail);
+    EXPECT_LE(proto::kFrameHeaderSize + body.size() + tail.size(), info_.frame_size);
+    if (!loses_frames) arrived_.emplace_back(proto::Bytes(header)).append(body).append(tail);
     return true;
   }
   void Post() override {}
 
   uint64_t send_below = kAll;  // Frames from this one on stay with the client.
+  bool loses_frames = false;   // Those that are sent to it.
   absl::Status failure;
   std::vector<std::string> unanswered;
   bool told_self_blocked = false;
@@ -189,8 +193,9 @@ class RouterRig {
     router.SetTime(now_);
   }
 
-  FakeClient& Connect() {
-    FakeClient& client = clients_.emplace_back(router, clients_.size() + 1, [this] { Settle(); });
+  FakeClient& Connect(size_t frame_size = proto::kMaxFrameSize) {
+    FakeClient& client =
+        clients_.emplace_back(router, clients_.size() + 1, frame_size, [this] { Settle(); });
     client.Attach();
     return client;
   }

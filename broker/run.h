@@ -1,5 +1,6 @@
 // Consecutive messages of one frame that all go to the same subscriptions. Under load most messages
-// are in one, and it is copied whole instead of a message at a time.
+// are in one, and it is copied whole instead of a message at a time. A long one is copied just
+// once, and is then a frame of each subscriber's stream.
 
 #ifndef XRCBUS_BROKER_RUN_H_
 #define XRCBUS_BROKER_RUN_H_
@@ -51,8 +52,19 @@ class Run {
     }
   }
 
+  // Whether it is worth a frame of its own.
+  bool is_long() const { return bytes() >= proto::kMaxFrameSize / 2; }
+  // Copies all of it, with its positions, to a buffer of the shard's FramePool.
+  void ShareIn(char* buffer, uint32_t subscription) {
+    Copy(0, count_, buffer, subscription);
+    shared_ = buffer;
+  }
+  // Null until then.
+  char* shared() const { return shared_; }
+
  private:
   const char* const data_;
+  char* shared_ = nullptr;
   const uint64_t first_position_;
   size_t count_ = 0;
   std::array<uint16_t, proto::kMaxFrameSize / proto::kRecordHeaderSize + 1> offsets_;

@@ -69,6 +69,8 @@ void Session::OnHeader(const proto::FrameHeader& header) {
 
 void Session::Append(const Run& run, uint32_t subscription) {
   Touch();
+  if (run.shared() != nullptr && run.bytes() <= out.capacity())
+    return out.Share(run.shared(), run.bytes(), subscription);
   for (size_t first = 0, end = 0; first < run.count(); first = end) {
     end = run.Fit(first, out.room());
     if (end == first) end = run.Fit(first, out.capacity());

@@ -5,6 +5,7 @@
 #define XRCBUS_CORE_FRAME_POOL_H_
 
 #include <algorithm>
+#include <array>
 #include <cstddef>
 #include <memory>
 #include <vector>
@@ -26,31 +27,50 @@ class FramePool {
   FramePool& operator=(const FramePool&) = delete;
   // Every buffer must have been given back.
   ~FramePool() {
-    for (char* buffer : free_) delete[] buffer;
+    for (const Buffer* buffer : free_) delete buffer;
   }
 
   char* Take() {
-    if (free_.empty()) return new char[kBufferSize];
-    char* buffer = free_.back();
+    if (free_.empty()) free_.push_back(new Buffer);
+    Buffer* const buffer = free_.back();
     free_.pop_back();
     unused_ = std::min(unused_, free_.size());
-    return buffer;
+    buffer->holders = 1;
+    return buffer->bytes.data();
   }
 
-  void Give(char* buffer) { free_.push_back(buffer); }
+  // Adds a holder to a buffer that is taken. Each holder gives it back.
+  static char* Share(char* bytes) {
+    ++BufferOf(bytes)->holders;
+    return bytes;
+  }
+
+  void Give(char* bytes) {
+    if (--BufferOf(bytes)->holders == 0) free_.push_back(BufferOf(bytes));
+  }
 
   // Frees the buffers that nobody has needed since the last call, but for a few.
   void Trim() {
     constexpr size_t kKept = 4;
     for (; unused_ > kKept; --unused_) {
-      delete[] free_.back();
+      delete free_.back();
       free_.pop_back();
     }
     unused_ = free_.size();
   }
 
  private:
-  std::vector<char*> free_;
+  // The bytes lie in their cache lines as a body does in a frame, which makes copies quicker.
+  struct alignas(64) Buffer {
+    size_t holders;
+    alignas(proto::kFrameHeaderSize) std::array<char, kBufferSize> bytes;
+  };
+
+  static Buffer* BufferOf(char* bytes) {
+    return reinterpret_cast<Buffer*>(bytes - offsetof(Buffer, bytes));
+  }
+
+  std::vector<Buffer*> free_;
   size_t unused_ = 0;  // The low-water mark of free_.size().
 };
 

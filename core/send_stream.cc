@@ -14,6 +14,15 @@ void PooledStream::Append(const proto::MessageParts& message) {
   AppendLarge(proto::Record(blob.get()), blob);
 }
 
+void PooledStream::Address(const Frame& frame) {
+  const uint32_t subscription = *frame.subscription;
+  if (proto::Record(frame.body).subscription() == subscription) return;
+  char* const end = frame.body + frame.size;
+  for (char* record = frame.body; record < end; record += proto::Record(record).size()) {
+    proto::Store(record + offsetof(proto::RecordHeader, subscription), subscription);
+  }
+}
+
 char* PooledStream::AppendLarge(proto::Record record, Blob blob) {
   std::string_view rest = record.bytes();
   if (blob == nullptr) {

@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <optional>
 #include <string_view>
 
 #include "core/frame_pool.h"
@@ -28,7 +29,9 @@ class SendStream {
     uint32_t size = 0;
     uint8_t flags = 0;
     uint16_t claims = 0;  // While a writer has room in it, it is not sent.
-    Blob blob;            // Owns `tail`.
+    // Set if other streams hold `body` too. Its records get this number before each send.
+    std::optional<uint32_t> subscription;
+    Blob blob;  // Owns `tail`.
     std::string_view tail;
   };
 
@@ -54,7 +57,9 @@ class SendStream {
   }
 
   void Open(char* body, uint8_t flags = 0) {
-    open_ = &frames_.push_back({.body = body, .flags = flags});
+    open_ = &frames_.emplace_back();
+    open_->body = body;
+    open_->flags = flags;
     room_ = capacity_;
   }
 
@@ -69,11 +74,16 @@ class SendStream {
   // The frames below this can be sent now.
   uint64_t sendable_end() const { return std::min(end(), limit_); }
 
-  // Stages frame next() with `header`, which has all but the sequence number and the frame's flags.
-  bool SendNext(Link& link, proto::FrameHeader header) {
+  // Stages frame next() with `rest`, which has all but the sequence number and the frame's flags.
+  bool SendNext(Link& link, const proto::FrameHeader& rest) {
     const Frame& frame = at(next_);
-    header.sequence = next_;
-    header.flags |= frame.flags;
+    const proto::FrameHeader header = {.kind = rest.kind,
+                                       .flags = static_cast<uint8_t>(rest.flags | frame.flags),
+                                       .stream = rest.stream,
+                                       .window = rest.window,
+                                       .epoch = rest.epoch,
+                                       .sequence = next_,
+                                       .ack = rest.ack};
     if (frame.claims > 0 || !link.Send(header, {frame.body, frame.size}, frame.tail)) return false;
     if (++next_ == end()) Seal();
     ever_sent_ = std::max(ever_sent_, next_);
@@ -145,11 +155,25 @@ class PooledStream : public SendStream {
 
   void Append(const proto::MessageParts& message);
 
+  // Adds a frame of whole records that lie in one of the pool's buffers, without a copy.
+  void Share(char* records, size_t size, uint32_t subscription) {
+    Add({.body = FramePool::Share(records),
+         .size = static_cast<uint32_t>(size),
+         .subscription = subscription});
+  }
+
+  // `link` must copy the frame, since one that is shared changes for its next stream.
+  bool SendNext(Link& link, const proto::FrameHeader& rest) {
+    if (const Frame& frame = at(next()); frame.subscription) Address(frame);
+    return SendStream::SendNext(link, rest);
+  }
+
   bool Credit(uint64_t ack, uint32_t window) {
     return SendStream::Credit(ack, window, [this](const Frame& frame) { Release(frame); });
   }
 
  private:
+  static void Address(const Frame& frame);
   char* AppendLarge(proto::Record record, Blob blob);
   void Release(const Frame& frame) {
     if (frame.body != nullptr) pool_.Give(frame.body);
