@@ -23,7 +23,7 @@ struct XrcAddress {
 };
 
 // Members are named by their connection's epoch.
-class HostChannels final : private xrc::HostChannel::Members {
+class HostChannels final : private xrc::Repair::Members {
  public:
   using TellMember = std::function<void(uint64_t epoch, const proto::Channel& message)>;
   HostChannels(uint32_t shard, TellMember tell) : shard_(shard), tell_(std::move(tell)) {}

@@ -80,14 +80,10 @@ size_t Sharding::ShardOf(std::string_view subject) const {
   return XXH3_64bits(key.data(), key.size()) % shards;
 }
 
-std::optional<size_t> Sharding::OnlyShardOf(std::string_view pattern) const {
-  if (shards > 1 && !IsSubject(LeadingTokens(pattern, tokens))) return std::nullopt;
-  return ShardOf(pattern);
-}
-
 Sharding::Range Sharding::ShardsOf(std::string_view pattern) const {
-  const std::optional<size_t> only = OnlyShardOf(pattern);
-  return only ? Range{*only, *only + 1} : Range{0, shards};
+  if (!IsSubject(LeadingTokens(pattern, tokens))) return {0, shards};
+  const size_t only = ShardOf(pattern);
+  return {only, only + 1};
 }
 
 }  // namespace xrcbus::core

@@ -5,7 +5,6 @@
 #define XRCBUS_CORE_SUBJECT_H_
 
 #include <cstddef>
-#include <optional>
 #include <string_view>
 
 #include "absl/status/status.h"
@@ -39,8 +38,6 @@ struct Sharding {
   size_t tokens = 1;  // How many leading tokens decide; zero is all.
 
   size_t ShardOf(std::string_view subject) const;
-  // The one shard that can hold a pattern's matches, or nothing when any can.
-  std::optional<size_t> OnlyShardOf(std::string_view pattern) const;
 
   // Shards `first` up to but not including `end`.
   struct Range {
@@ -48,6 +45,7 @@ struct Sharding {
     size_t end = 0;
     size_t size() const { return end - first; }
   };
+  // Those that can hold a pattern's matches: one, or all.
   Range ShardsOf(std::string_view pattern) const;
 };
 

@@ -14,12 +14,8 @@ constexpr uint8_t kRnrRetries = 6;
 }  // namespace
 
 HostChannel::HostChannel(verbs::Device& device, verbs::CompletionQueue& cq, core::SendPool& pool,
-                         Members& members, uint32_t shard)
-    : device_(device),
-      cq_(cq),
-      pool_(pool),
-      members_(members),
-      repair_(*this, shard, core::RandomNumber()) {}
+                         Repair::Members& members, uint32_t shard)
+    : device_(device), cq_(cq), pool_(pool), repair_(members, *this, shard, core::RandomNumber()) {}
 
 HostChannel::~HostChannel() { initiator_.reset(); }
 
@@ -38,14 +34,6 @@ void HostChannel::OnCompletion(const ibv_wc& completion, core::Time now) {
 void HostChannel::Tick(core::Time now) {
   if (queue_ && queue_->failure() != nullptr) repair_.OnCompletion(queue_->failure(), now);
   repair_.Tick(now);
-}
-
-void HostChannel::Tell(MemberId member, const proto::Channel& message) {
-  members_.Tell(member, message);
-}
-
-void HostChannel::Resume(MemberId member, uint64_t ack, uint32_t window) {
-  members_.Resume(member, ack, window);
 }
 
 void HostChannel::FailInitiator() {

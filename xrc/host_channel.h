@@ -15,18 +15,8 @@
 
 namespace xrcbus::xrc {
 
-class HostChannel final : private Repair::Effects {
+class HostChannel final : private Repair::Sender {
  public:
-  // The Effects that concern members. None of them calls back into the channel.
-  class Members {
-   public:
-    virtual ~Members() = default;
-    virtual void Tell(MemberId member, const proto::Channel& message) = 0;
-    virtual void Pause(MemberId member) = 0;
-    virtual void Resume(MemberId member, uint64_t ack, uint32_t window) = 0;
-    virtual void Left(MemberId member) = 0;
-  };
-
   // The link to one member. It is used only between that member's Resume and Pause.
   class MemberLink final : public core::Link {
    public:
@@ -47,7 +37,7 @@ class HostChannel final : private Repair::Effects {
   };
 
   HostChannel(verbs::Device& device, verbs::CompletionQueue& cq, core::SendPool& pool,
-              Members& members, uint32_t shard);
+              Repair::Members& members, uint32_t shard);
   ~HostChannel() override;
 
   Repair& repair() { return repair_; }
@@ -61,10 +51,6 @@ class HostChannel final : private Repair::Effects {
   void Tick(core::Time now);
 
  private:
-  void Tell(MemberId member, const proto::Channel& message) override;
-  void Pause(MemberId member) override { members_.Pause(member); }
-  void Resume(MemberId member, uint64_t ack, uint32_t window) override;
-  void Left(MemberId member) override { members_.Left(member); }
   void FailInitiator() override;
   void RetireInitiator() override;
   absl::StatusOr<uint32_t> ResetInitiator() override;
@@ -77,7 +63,6 @@ class HostChannel final : private Repair::Effects {
   verbs::Device& device_;
   verbs::CompletionQueue& cq_;
   core::SendPool& pool_;
-  Members& members_;
   std::unique_ptr<verbs::QueuePair> initiator_;
   std::unique_ptr<verbs::QueuePair> retired_;  // Keeps its number from the next initiator.
   std::optional<core::SendQueue> queue_;       // While the initiator is connected or draining.

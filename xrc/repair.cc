@@ -16,8 +16,8 @@ constexpr core::Duration kDrainTime = std::chrono::seconds(1);
 
 }  // namespace
 
-Repair::Repair(Effects& effects, uint32_t shard, uint64_t seed)
-    : effects_(effects), shard_(shard), psns_(seed), last_token_(seed >> 1) {}
+Repair::Repair(Members& members, Sender& sender, uint32_t shard, uint64_t seed)
+    : host_(members), sender_(sender), shard_(shard), psns_(seed), last_token_(seed >> 1) {}
 
 Channel Repair::Message(Channel::Step step, uint64_t token) const {
   Channel message;
@@ -29,14 +29,13 @@ Channel Repair::Message(Channel::Step step, uint64_t token) const {
 
 void Repair::Join(MemberId member, uint32_t srq_number) {
   // Sends to an earlier owner of the number may still be on their way.
-  if (!members_.emplace(member, Member{.srq_number = srq_number, .fence = effects_.posted()})
-           .second)
+  if (!members_.emplace(member, Member{.srq_number = srq_number, .fence = sender_.posted()}).second)
     return;
   ++unsynced_;
   if (phase_ == Phase::kIdle) {
     Probe();
   } else if (phase_ == Phase::kProbing) {
-    effects_.Tell(member, Message(Channel::PROBE, token_));
+    host_.Tell(member, Message(Channel::PROBE, token_));
   }
   Advance();
 }
@@ -44,11 +43,11 @@ void Repair::Join(MemberId member, uint32_t srq_number) {
 void Repair::Leave(MemberId member) {
   if (const auto found = members_.find(member); found != members_.end()) {
     if (found->second.state == Member::State::kUnsynced) --unsynced_;
-    if (found->second.state == Member::State::kActive) effects_.Pause(member);
+    if (found->second.state == Member::State::kActive) host_.Pause(member);
     members_.erase(found);
   }
   fruitless_breaks_ = 0;  // Its death would explain them, and says nothing against the channel.
-  leavers_.push_back({member, effects_.posted()});              // Rule 8.
+  leavers_.push_back({member, sender_.posted()});               // Rule 8.
   if (phase_ == Phase::kHelping && member == helper_) Probe();  // Rule 4.
   Advance();
 }
@@ -62,10 +61,10 @@ void Repair::Contest(uint32_t srq_number) {
 
 void Repair::Unsync(MemberId id, Member& member) {
   if (member.state == Member::State::kEvicted) return;
-  if (member.state == Member::State::kActive) effects_.Pause(id);
+  if (member.state == Member::State::kActive) host_.Pause(id);
   if (member.state != Member::State::kUnsynced) ++unsynced_;
   member.state = Member::State::kUnsynced;
-  member.fence = effects_.posted();
+  member.fence = sender_.posted();
 }
 
 void Repair::Evict(MemberId id, Member& member, const std::string& reason) {
@@ -75,7 +74,7 @@ void Repair::Evict(MemberId id, Member& member, const std::string& reason) {
   member.state = Member::State::kEvicted;
   Channel message = Message(Channel::EVICT, 0);
   message.set_failure(core::Printable(reason));
-  effects_.Tell(id, message);
+  host_.Tell(id, message);
 }
 
 void Repair::Blame(MemberId id, Member& member, const std::string& reason) {
@@ -92,7 +91,7 @@ void Repair::Break(const std::string& reason, int& failures, core::Time now) {
       Unsync(id, member);  // Rule 1.
     }
   }
-  effects_.FailInitiator();
+  sender_.FailInitiator();
   phase_ = Phase::kDraining;
   deadline_ = now + kDrainTime;
 }
@@ -102,15 +101,15 @@ void Repair::Probe() {
   deadline_ = core::kNever;
   token_ = ++last_token_;  // Rule 3.
   for (const auto& [id, member] : members_) {
-    if (member.state != Member::State::kEvicted) effects_.Tell(id, Message(Channel::PROBE, token_));
+    if (member.state != Member::State::kEvicted) host_.Tell(id, Message(Channel::PROBE, token_));
   }
 }
 
 void Repair::AskForHelp(MemberId helper, core::Time now) {
   // Rule 5: a helper that never answered may yet connect a new target with its old PSN, and that
   // may get the number of a later target that has gone. Only its initiator tells the two apart.
-  if (std::exchange(help_unanswered_, false)) effects_.RetireInitiator();
-  const absl::StatusOr<uint32_t> initiator = effects_.ResetInitiator();
+  if (std::exchange(help_unanswered_, false)) sender_.RetireInitiator();
+  const absl::StatusOr<uint32_t> initiator = sender_.ResetInitiator();
   if (!initiator.ok()) return Break(core::Cat(initiator.status()), failed_attempts_, now);
   initiator_ = *initiator;
   helper_ = helper;
@@ -124,7 +123,7 @@ void Repair::AskForHelp(MemberId helper, core::Time now) {
   // Rule 5: the target is not trusted again unless this helper confirms. One that was stopped could
   // wake at any time and give it an old PSN.
   request.set_target_qpn(std::exchange(target_, 0));
-  effects_.Tell(helper, request);
+  host_.Tell(helper, request);
 }
 
 void Repair::OnHelped(Member& member, const Channel& answer, core::Time now) {
@@ -133,7 +132,7 @@ void Repair::OnHelped(Member& member, const Channel& answer, core::Time now) {
     Blame(helper_, member, answer.failure());
     return Break(answer.failure(), failed_attempts_, now);
   }
-  const absl::Status connected = effects_.ConnectInitiator(answer.target_qpn(), psn_);
+  const absl::Status connected = sender_.ConnectInitiator(answer.target_qpn(), psn_);
   if (!connected.ok()) return Break(core::Cat(connected), failed_attempts_, now);
   target_ = answer.target_qpn();
   phase_ = Phase::kWorking;
@@ -145,7 +144,7 @@ void Repair::OnSynced(MemberId id, Member& member, const Channel& answer, core::
     member.state = Member::State::kActive;
     member.failures = 0;
     failed_attempts_ = 0;
-    return effects_.Resume(id, answer.ack(), answer.window());
+    return host_.Resume(id, answer.ack(), answer.window());
   }
   // Rule 2: the target went with its last holder.
   const auto active = [](const auto& entry) {
@@ -189,19 +188,19 @@ void Repair::Tick(core::Time now) {
   if (phase_ == Phase::kHelping) {
     Break("no member helped in time", failed_attempts_, now);
   } else {
-    effects_.ResetInitiator().IgnoreError();
+    sender_.ResetInitiator().IgnoreError();
   }
   Advance();
 }
 
 void Repair::Advance() {
   if (phase_ == Phase::kWorking && unsynced_ == 0 && leavers_.empty()) return;
-  const uint64_t completed = effects_.completed();
+  const uint64_t completed = sender_.completed();
   std::erase_if(leavers_, [&](const Leaver& leaver) {
-    if (leaver.fence <= completed) effects_.Left(leaver.id);
+    if (leaver.fence <= completed) host_.Left(leaver.id);
     return leaver.fence <= completed;
   });
-  if (phase_ == Phase::kDraining && completed == effects_.posted()) Probe();
+  if (phase_ == Phase::kDraining && completed == sender_.posted()) Probe();
   if (phase_ != Phase::kWorking) return;
   for (auto& [id, member] : members_) {
     if (member.state != Member::State::kUnsynced || member.fence > completed) continue;
@@ -211,7 +210,7 @@ void Repair::Advance() {
     Channel sync = Message(Channel::SYNC, member.token);
     sync.set_initiator_qpn(initiator_);
     sync.set_target_qpn(target_);
-    effects_.Tell(id, sync);
+    host_.Tell(id, sync);
   }
 }
 

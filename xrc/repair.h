@@ -26,17 +26,21 @@ using MemberId = uint64_t;
 
 class Repair {
  public:
-  // None of these calls back into the Repair.
-  class Effects {
+  // What a Repair acts on. Neither calls back into it.
+  class Members {
    public:
-    virtual ~Effects() = default;
+    virtual ~Members() = default;
     virtual void Tell(MemberId member, const proto::Channel& message) = 0;
     // Between these two, nothing is sent to the member. Members start paused.
     virtual void Pause(MemberId member) = 0;
     virtual void Resume(MemberId member, uint64_t ack, uint32_t window) = 0;
     // No send to the member is outstanding or will follow.
     virtual void Left(MemberId member) = 0;
+  };
 
+  class Sender {
+   public:
+    virtual ~Sender() = default;
     // Makes the outstanding sends complete.
     virtual void FailInitiator() = 0;
     // The next ResetInitiator must give another number.
@@ -54,10 +58,10 @@ class Repair {
   // The first helper's time. It doubles with each failure, for a host that is only slow.
   static constexpr core::Duration kHelpTime = std::chrono::milliseconds(100);
 
-  Repair(Effects& effects, uint32_t shard, uint64_t seed);
+  Repair(Members& members, Sender& sender, uint32_t shard, uint64_t seed);
 
   void Join(MemberId member, uint32_t srq_number);
-  // For the dead too. Effects::Left follows.
+  // For the dead too. Members::Left follows.
   void Leave(MemberId member);
   // A new client of the domain has this SRQ number, so a member that has it too may be dead.
   void Contest(uint32_t srq_number);
@@ -99,7 +103,8 @@ class Repair {
   void OnSynced(MemberId id, Member& member, const proto::Channel& answer, core::Time now);
   void Advance();
 
-  Effects& effects_;
+  Members& host_;
+  Sender& sender_;
   const uint32_t shard_;
   std::minstd_rand psns_;
   uint64_t last_token_;

@@ -10,23 +10,23 @@ namespace xrcbus::xrc {
 namespace {
 
 using proto::Channel;
-using Members = std::set<MemberId>;
+using Ids = std::set<MemberId>;
 
 constexpr uint32_t kTarget = 70;
 
 // Members 1, 2 and 3 start on a working channel, with SRQ numbers 11, 12 and 13.
-class RepairTest : public testing::Test, private Repair::Effects {
+class RepairTest : public testing::Test, private Repair::Members, private Repair::Sender {
  protected:
   void SetUp() override {
     for (const MemberId member : {1, 2, 3}) repair_.Join(member, 10 + member);
     Help(1);
     for (const MemberId member : {1, 2, 3}) Answer(member, Channel::SYNC);
-    ASSERT_EQ(flowing_, Members({1, 2, 3}));
+    ASSERT_EQ(flowing_, Ids({1, 2, 3}));
   }
 
   // Those whose latest message is `step`, and unanswered.
-  Members Asked(Channel::Step step) const {
-    Members members;
+  Ids Asked(Channel::Step step) const {
+    Ids members;
     for (const auto& [member, message] : told_) {
       if (message.step() == step) members.insert(member);
     }
@@ -76,11 +76,11 @@ class RepairTest : public testing::Test, private Repair::Effects {
     repair_.Tick(now_);
   }
 
-  Repair repair_{*this, 0, 1};
+  Repair repair_{*this, *this, 0, 1};
   core::Time now_;
   std::map<MemberId, Channel> told_;
-  Members flowing_;
-  Members left_;
+  Ids flowing_;
+  Ids left_;
   std::pair<uint64_t, uint32_t> resumed_at_;
   std::optional<uint32_t> connected_to_;
   uint32_t initiator_ = 50;
@@ -111,41 +111,41 @@ class RepairTest : public testing::Test, private Repair::Effects {
 
 TEST_F(RepairTest, Rule1AJoinerGetsNothingUntilItHasSynced) {
   repair_.Join(4, 14);
-  EXPECT_EQ(flowing_, Members({1, 2, 3}));
+  EXPECT_EQ(flowing_, Ids({1, 2, 3}));
   Channel answer = Take(4, Channel::SYNC);
   answer.set_ack(7);
   answer.set_window(9);
   Reply(4, answer);
-  EXPECT_EQ(flowing_, Members({1, 2, 3, 4}));
+  EXPECT_EQ(flowing_, Ids({1, 2, 3, 4}));
   EXPECT_EQ(resumed_at_, std::pair(uint64_t{7}, 9U));
 }
 
 TEST_F(RepairTest, Rule1AfterABreakEachResumesOnItsOwnAnswer) {
   Break();
   Help(2);
-  EXPECT_EQ(flowing_, Members());
+  EXPECT_EQ(flowing_, Ids());
   Answer(3, Channel::SYNC);
-  EXPECT_EQ(flowing_, Members({3}));
+  EXPECT_EQ(flowing_, Ids({3}));
   EXPECT_EQ(repair_.repairs(), 1);
 }
 
 TEST_F(RepairTest, Rule2TheSyncFollowsTheDrainAndTheNewTarget) {
   ++posted_;
   Break();
-  EXPECT_EQ(Asked(Channel::PROBE), Members());
+  EXPECT_EQ(Asked(Channel::PROBE), Ids());
   Complete("flushed");
   const Channel request = Volunteer(1);
   repair_.Join(4, 14);
-  EXPECT_EQ(Asked(Channel::SYNC), Members());
+  EXPECT_EQ(Asked(Channel::SYNC), Ids());
   Confirm(1, request, kTarget + 1);
-  EXPECT_EQ(Asked(Channel::SYNC), Members({1, 2, 3, 4}));
+  EXPECT_EQ(Asked(Channel::SYNC), Ids({1, 2, 3, 4}));
   EXPECT_EQ(told_[4].target_qpn(), kTarget + 1);
 }
 
 TEST_F(RepairTest, Rule2ATargetThatCannotBeOpenedIsReplaced) {
   repair_.Join(4, 14);
   Answer(4, Channel::SYNC, "no such target");
-  EXPECT_EQ(flowing_, Members());
+  EXPECT_EQ(flowing_, Ids());
   EXPECT_EQ(Volunteer(1).target_qpn(), 0);
 }
 
@@ -156,9 +156,9 @@ TEST_F(RepairTest, Rule3AnOldAnswerToASyncIsIgnored) {
   Break();
   Help(1);
   Reply(2, old);
-  EXPECT_EQ(flowing_, Members());
+  EXPECT_EQ(flowing_, Ids());
   Answer(2, Channel::SYNC);
-  EXPECT_EQ(flowing_, Members({2}));
+  EXPECT_EQ(flowing_, Ids({2}));
 }
 
 TEST_F(RepairTest, Rule3OldAnswersToAProbeAndToHelpAreIgnored) {
@@ -167,7 +167,7 @@ TEST_F(RepairTest, Rule3OldAnswersToAProbeAndToHelpAreIgnored) {
   const Channel old_help = Volunteer(1);
   WaitForDeadline();
   Reply(2, old_probe);
-  EXPECT_EQ(Asked(Channel::HELP), Members());
+  EXPECT_EQ(Asked(Channel::HELP), Ids());
   const Channel help = Volunteer(1);
   Confirm(1, old_help);
   EXPECT_FALSE(connected_to_);
@@ -179,7 +179,7 @@ TEST_F(RepairTest, Rule4OnlyTheFirstToAnswerHelps) {
   Break();
   Answer(3, Channel::PROBE);
   Answer(1, Channel::PROBE);
-  EXPECT_EQ(Asked(Channel::HELP), Members({3}));
+  EXPECT_EQ(Asked(Channel::HELP), Ids({3}));
   Confirm(1, told_[3]);
   EXPECT_FALSE(connected_to_);
 }
@@ -188,16 +188,16 @@ TEST_F(RepairTest, Rule4AHelperThatIsLateFailsOrGoesIsReplaced) {
   Break();
   Volunteer(1);
   repair_.Tick(now_ + Repair::kHelpTime / 2);
-  EXPECT_EQ(Asked(Channel::PROBE), Members({2, 3}));
+  EXPECT_EQ(Asked(Channel::PROBE), Ids({2, 3}));
   WaitForDeadline();
-  EXPECT_EQ(Asked(Channel::PROBE), Members({1, 2, 3}));
+  EXPECT_EQ(Asked(Channel::PROBE), Ids({1, 2, 3}));
   Answer(2, Channel::PROBE);
   Answer(2, Channel::HELP, "cannot create a target");
-  EXPECT_EQ(Asked(Channel::PROBE), Members({1, 2, 3}));
+  EXPECT_EQ(Asked(Channel::PROBE), Ids({1, 2, 3}));
   Volunteer(3);
   repair_.Leave(3);
   Help(2);
-  EXPECT_EQ(Asked(Channel::SYNC), Members({1, 2}));
+  EXPECT_EQ(Asked(Channel::SYNC), Ids({1, 2}));
 }
 
 TEST_F(RepairTest, Rule5AConfirmedTargetAndItsInitiatorAreUsedAgainWithAFreshPsn) {
@@ -226,32 +226,32 @@ TEST_F(RepairTest, Rule6RunningOutOfRnrRetriesIsAnOrdinaryBreak) {
   Break("RNR retry counter exceeded");
   Help(1);
   for (const MemberId member : {1, 2, 3}) Answer(member, Channel::SYNC);
-  EXPECT_EQ(flowing_, Members({1, 2, 3}));
+  EXPECT_EQ(flowing_, Ids({1, 2, 3}));
 }
 
 TEST_F(RepairTest, Rule7BothOwnersOfAnSrqNumberWaitForItsSendsAndThenSync) {
   posted_ += 2;
   repair_.Contest(12);
   repair_.Join(4, 12);
-  EXPECT_EQ(flowing_, Members({1, 3}));
+  EXPECT_EQ(flowing_, Ids({1, 3}));
   Complete();
-  EXPECT_EQ(Asked(Channel::SYNC), Members());
+  EXPECT_EQ(Asked(Channel::SYNC), Ids());
   ++posted_;  // To another member, so it does not count.
   Complete();
-  EXPECT_EQ(Asked(Channel::SYNC), Members({2, 4}));
+  EXPECT_EQ(Asked(Channel::SYNC), Ids({2, 4}));
   Answer(4, Channel::SYNC);
-  EXPECT_EQ(flowing_, Members({1, 3, 4}));
+  EXPECT_EQ(flowing_, Ids({1, 3, 4}));
   EXPECT_EQ(repair_.repairs(), 0);
 }
 
 TEST_F(RepairTest, Rule8ALeaverIsLetGoOnlyWhenItsSendsHaveCompleted) {
   posted_ += 2;
   repair_.Leave(2);
-  EXPECT_EQ(flowing_, Members({1, 3}));
+  EXPECT_EQ(flowing_, Ids({1, 3}));
   Complete();
-  EXPECT_EQ(left_, Members());
+  EXPECT_EQ(left_, Ids());
   Complete();
-  EXPECT_EQ(left_, Members({2}));
+  EXPECT_EQ(left_, Ids({2}));
   EXPECT_EQ(repair_.repairs(), 0);
 }
 
@@ -259,7 +259,7 @@ TEST_F(RepairTest, CompletionsThatNeverComeDoNotHangIt) {
   ++posted_;
   Break();
   WaitForDeadline();
-  EXPECT_EQ(Asked(Channel::PROBE), Members({1, 2, 3}));
+  EXPECT_EQ(Asked(Channel::PROBE), Ids({1, 2, 3}));
 }
 
 TEST_F(RepairTest, AMemberThatKeepsFailingGoesToRcAlone) {
@@ -269,9 +269,9 @@ TEST_F(RepairTest, AMemberThatKeepsFailingGoesToRcAlone) {
     Answer(4, Channel::SYNC, "cannot open");
     Help(1);
   }
-  EXPECT_EQ(Asked(Channel::EVICT), Members({4}));
+  EXPECT_EQ(Asked(Channel::EVICT), Ids({4}));
   EXPECT_EQ(told_[4].failure(), "cannot open");
-  EXPECT_EQ(Asked(Channel::SYNC), Members({1, 2, 3}));
+  EXPECT_EQ(Asked(Channel::SYNC), Ids({1, 2, 3}));
 }
 
 TEST_F(RepairTest, AChannelThatNeverCarriesASendSendsAllToRc) {
@@ -280,9 +280,9 @@ TEST_F(RepairTest, AChannelThatNeverCarriesASendSendsAllToRc) {
     Help(1);
     Answer(1, Channel::SYNC);
   }
-  EXPECT_EQ(Asked(Channel::EVICT), Members());
+  EXPECT_EQ(Asked(Channel::EVICT), Ids());
   Break("retry counter exceeded");
-  EXPECT_EQ(Asked(Channel::EVICT), Members({1, 2, 3}));
+  EXPECT_EQ(Asked(Channel::EVICT), Ids({1, 2, 3}));
   EXPECT_EQ(told_[2].failure(), "sends keep failing: retry counter exceeded");
 }
 
@@ -294,7 +294,7 @@ TEST_F(RepairTest, AChannelThatWorksBetweenBreaksIsRepairedForEver) {
     ++posted_;
     Complete();
   }
-  EXPECT_EQ(Asked(Channel::EVICT), Members());
+  EXPECT_EQ(Asked(Channel::EVICT), Ids());
 }
 
 // Survivors with nothing to receive must not pay for neighbours that keep crashing.
@@ -306,7 +306,7 @@ TEST_F(RepairTest, BreaksThatDeathsExplainSendNobodyToRc) {
     repair_.Leave(victim);
     Help(1);
     Answer(1, Channel::SYNC);
-    ASSERT_EQ(Asked(Channel::EVICT), Members());
+    ASSERT_EQ(Asked(Channel::EVICT), Ids());
   }
 }
 

@@ -24,7 +24,7 @@ ShardModel::ShardModel(World& world, Domain& domain, size_t index)
       index_(index),
       router_(Limits(index)),
       initiator_(world, domain, index),
-      repair_(*this, index, world.random()) {}
+      repair_(*this, *this, index, world.random()) {}
 
 void ShardModel::Flush() {
   router_.SetTime(world_.now);

@@ -15,7 +15,7 @@
 
 namespace xrcbus::simulation {
 
-class ShardModel final : private xrc::Repair::Effects {
+class ShardModel final : private xrc::Repair::Members, private xrc::Repair::Sender {
  public:
   ShardModel(World& world, Domain& domain, size_t index);
 
