@@ -56,6 +56,28 @@ xrcbus_library(
     ],
 )
 
+# One shard's queues and queue pairs.
+xrcbus_library(
+    name = "transport",
+    srcs = [
+        "fabric.cc",
+        "host_channels.cc",
+        "rc_peers.cc",
+    ],
+    hdrs = [
+        "fabric.h",
+        "host_channels.h",
+        "rc_peers.h",
+    ],
+    visibility = ["//visibility:private"],
+    deps = [
+        ":router",
+        "//core:io",
+        "//rc_fallback",
+        "//xrc:host_channel",
+    ],
+)
+
 xrcbus_library(
     name = "broker",
     srcs = [
@@ -68,10 +90,6 @@ xrcbus_library(
         "connection_handshake.cc",
         "coordinator.cc",
         "coordinator.h",
-        "fabric.cc",
-        "fabric.h",
-        "host_channels.cc",
-        "host_channels.h",
         "hub.cc",
         "hub.h",
         "interest.cc",
@@ -83,8 +101,6 @@ xrcbus_library(
         "local_session.h",
         "mailbox.cc",
         "mailbox.h",
-        "rc_peers.cc",
-        "rc_peers.h",
         "session_handle.cc",
         "session_handle.h",
         "session_table.cc",
@@ -100,10 +116,8 @@ xrcbus_library(
     deps = [
         ":router",
         ":settings",
+        ":transport",
         "//core:control",
-        "//core:io",
-        "//rc_fallback",
-        "//xrc:host_channel",
     ],
 )
 
@@ -116,9 +130,19 @@ xrcbus_test(
 xrcbus_test(
     name = "router_test",
     srcs = [
+        "router_burst_test.cc",
         "router_replay_test.cc",
         "router_test.cc",
         "router_test_rig.h",
     ],
     deps = [":router"],
+)
+
+xrcbus_test(
+    name = "rc_peers_test",
+    srcs = ["rc_peers_test.cc"],
+    deps = [
+        ":transport",
+        "//tests/support:peers",
+    ],
 )

@@ -5,6 +5,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -28,6 +29,15 @@ class Fabric {
     // QP numbers and send queue ids are unique only on their device.
     uint64_t Key(uint32_t number) const { return uint64_t{fabric_index} << 32 | number; }
 
+    int Poll(std::span<ibv_wc> completions) {
+      const int count = cq->Poll(completions);
+      polled += count == std::ssize(completions) ? count : cq->get()->cqe;
+      return count;
+    }
+    // What `polled` will have reached once all that is in the CQ now has been taken.
+    uint64_t EndOfCq() const { return polled + cq->get()->cqe; }
+
+    uint64_t polled = 0;  // Completions. A poll that empties the CQ counts as all that it can hold.
     uint32_t fabric_index = 0;
     verbs::Device* device = nullptr;
     std::unique_ptr<verbs::CompletionQueue> cq;

@@ -105,6 +105,9 @@ core::Time RcPeers::Tick(core::Time now) {
     const core::SendQueue& queue = peer->link.queue();
     if (now < peer->removed + (queue.completed() == queue.posted() ? kLinger : kLongestLinger))
       return false;
+    // The time alone proves nothing: this thread may have been held up for all of it.
+    if (!peer->drained_at) peer->drained_at = peer->lane.EndOfCq();
+    if (peer->lane.polled < *peer->drained_at) return false;
     by_queue_.erase(peer->lane.Key(queue.id()));
     return true;
   });

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -35,6 +36,7 @@ class RcPeers {
     bool busy = false;
     bool failed = false;
     core::Time removed = core::kNever;
+    std::optional<uint64_t> drained_at;  // A value of `lane.polled`.
   };
 
   // Told once for each connection that can no longer be used.

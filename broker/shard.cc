@@ -71,8 +71,8 @@ bool Shard::Turn(int polls) {
   // NOLINTNEXTLINE(modernize-loop-convert): the mail may add a lane.
   for (size_t i = 0; i < lanes_.size(); ++i) {
     std::array<ibv_wc, kBatch> completions;
-    int count = lanes_[i]->cq->Poll(completions);
-    for (int poll = 1; count == 0 && poll < polls; ++poll) count = lanes_[i]->cq->Poll(completions);
+    int count = lanes_[i]->Poll(completions);
+    for (int poll = 1; count == 0 && poll < polls; ++poll) count = lanes_[i]->Poll(completions);
     // Between the poll and its frames: whatever a client was told before it sent them is in effect.
     worked |= DrainMailbox() || count > 0;
     for (int k = 0; k < count; ++k) OnCompletion(*lanes_[i], completions[k]);

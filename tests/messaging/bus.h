@@ -26,6 +26,7 @@
 #include "broker/broker.h"
 #include "softrdma/faults.h"
 #include "tests/support/environment.h"
+#include "tests/support/must.h"
 #include "xrcbus/client.h"
 
 #define EXPECT_OK(status) EXPECT_EQ(status, absl::OkStatus())
@@ -36,12 +37,6 @@ namespace xrcbus::test {
 using Code = absl::StatusCode;
 
 inline const absl::Duration kLong = absl::FromChrono(kPatience);
-
-template <typename T>
-T Must(absl::StatusOr<T> result) {
-  if (!result.ok()) throw std::runtime_error(result.status().ToString());
-  return *std::move(result);
-}
 
 inline void PollUntil(Client& client, const std::function<bool()>& done) {
   const auto end = std::chrono::steady_clock::now() + kPatience;

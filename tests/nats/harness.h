@@ -16,20 +16,11 @@
 #include "broker/broker.h"
 #include "nats/service.h"
 #include "tests/nats/peer.h"
+#include "tests/support/must.h"
 #include "tests/support/process.h"
 #include "xrcbus/client.h"
 
 namespace xrcbus::test {
-
-inline void Must(const absl::Status& status) {
-  if (!status.ok()) throw std::runtime_error(status.ToString());
-}
-
-template <typename T>
-T Must(absl::StatusOr<T> value) {
-  Must(value.status());
-  return *std::move(value);
-}
 
 // A broker with a NATS listener, both on free ports.
 class Bus {

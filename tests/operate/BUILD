@@ -14,11 +14,6 @@ xrcbus_test(
     ],
     deps = [
         "//client",
-        "//core:base",
-        "//core:control",
-        "//proto:control",
-        "//proto:wire",
-        "//tests/support",
-        "//verbs",
+        "//tests/support:peers",
     ],
 )

@@ -9,9 +9,9 @@
 #include <vector>
 
 #include "proto/private_data.h"
-#include "tests/operate/raw_peer.h"
 #include "tests/operate/tcp_client.h"
 #include "tests/support/broker_process.h"
+#include "tests/support/raw_peer.h"
 
 namespace xrcbus::test {
 namespace {
@@ -86,7 +86,7 @@ TEST_P(RawAccessTest, AWrongTokenLearnsNothingButThat) {
   EXPECT_EQ(peer_.LogIn("secret-wrong").code(), absl::StatusCode::kUnauthenticated);
   ASSERT_THAT(peer_.heard(), SizeIs(1));
   // Past the greeting's versions and capabilities, there is no room for an SRQ number.
-  EXPECT_EQ(peer_.accept_data().find_first_not_of('\0', proto::EncodeGreeting({}).size()),
+  EXPECT_EQ(peer_.answer().find_first_not_of('\0', proto::EncodeGreeting({}).size()),
             std::string::npos);
 }
 
@@ -114,7 +114,7 @@ TEST_P(RawAccessTest, TheBrokerItselfRefusesAForbiddenPublish) {
   peer_.Publish("open.a");
   ASSERT_TRUE(Eventually([&] { return Published() == 1; }));
   peer_.Publish("closed.a");
-  EXPECT_EQ(peer_.Await(Control::kError).status().code(), absl::StatusCode::kPermissionDenied);
+  EXPECT_EQ(peer_.AwaitError().code(), absl::StatusCode::kPermissionDenied);
   EXPECT_EQ(Published(), 1);
 }
 
@@ -131,7 +131,7 @@ TEST_P(RawAccessTest, StatsNeedThePermission) {
 TEST_P(RawAccessTest, ARemovedUserIsDisconnected) {
   ASSERT_EQ(peer_.LogIn("secret-guest"), absl::OkStatus());
   RemoveGuest();
-  EXPECT_THAT(peer_.Await(Control::kError).status().ToString(), HasSubstr("user"));
+  EXPECT_THAT(peer_.AwaitError().ToString(), HasSubstr("user"));
 }
 
 TEST_F(AccessTest, AnOlderPeerSubscribesAndReplaysOnlyWithinItsList) {

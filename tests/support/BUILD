@@ -15,10 +15,30 @@ xrcbus_test_library(
         "broker_process.h",
         "environment.h",
         "json.h",
+        "must.h",
         "process.h",
     ],
     deps = [
+        "@sys//:absl",
         "@sys//:gtest",
         "@sys//:json",
+    ],
+)
+
+# For tests that work below the SDK.
+xrcbus_test_library(
+    name = "peers",
+    srcs = [
+        "cm.cc",
+        "raw_peer.cc",
+    ],
+    hdrs = [
+        "cm.h",
+        "raw_peer.h",
+    ],
+    deps = [
+        ":support",
+        "//core:control",
+        "//core:io",
     ],
 )

@@ -9,22 +9,14 @@ xrcbus_test(
 
 xrcbus_test(
     name = "peers_test",
-    srcs = [
-        "peers_test.cc",
-        "raw_peer.cc",
-        "raw_peer.h",
-    ],
+    srcs = ["peers_test.cc"],
     data = [
         "//cli:xrcbus",
         "//examples:legacy_client",
         "//server:xrcbus-broker",
         "//softrdma/preload:libsoftrdma-preload.so",
     ],
-    deps = [
-        "//core:control",
-        "//core:io",
-        "//tests/support",
-    ],
+    deps = ["//tests/support:peers"],
 )
 
 xrcbus_fuzz_test(

@@ -8,7 +8,8 @@
 #include "proto/record.h"
 #include "tests/support/broker_process.h"
 #include "tests/support/environment.h"
-#include "tests/wire/raw_peer.h"
+#include "tests/support/must.h"
+#include "tests/support/raw_peer.h"
 
 namespace xrcbus::test {
 namespace {
@@ -17,6 +18,7 @@ using proto::Control;
 using proto::FrameHeader;
 using proto::FrameKind;
 using ::testing::HasSubstr;
+using Kind = RawPeer::Kind;
 
 std::string Encoded(const proto::MessageParts& message) {
   std::string bytes(message.size(), '\0');
@@ -38,8 +40,14 @@ class BadPeerTest : public ::testing::Test {
     EXPECT_EQ(broker_.Stats()["channel_repairs"].integer(), 0);
   }
 
-  std::unique_ptr<RawPeer> Connect() {
-    return std::make_unique<RawPeer>(broker_.address(), proto::EncodeGreeting({}));
+  std::unique_ptr<RawPeer> Connect(Kind kind = Kind::kRc) {
+    return std::make_unique<RawPeer>(broker_.address(), kind);
+  }
+
+  std::unique_ptr<RawPeer> LogIn(Kind kind = Kind::kRc) {
+    std::unique_ptr<RawPeer> peer = Connect(kind);
+    Must(peer->LogIn());
+    return peer;
   }
 
   BrokerProcess broker_{{"--shards", "2", "--max-payload", "1MiB", "--heartbeat-timeout", "200s"}};
@@ -78,13 +86,12 @@ TEST_F(BadPeerTest, AMalformedFrameEndsItsConnection) {
   for (const bool baseline : {false, true}) {
     for (const auto& bad : cases) {
       SCOPED_TRACE(std::string(bad.name) + (baseline ? ", on the baseline" : ""));
-      const auto peer = Connect();
+      const auto peer = LogIn(baseline ? Kind::kOlder : Kind::kRc);
       FrameHeader header = bad.header;
-      header.epoch ^= peer->Start(baseline).epoch();
+      header.epoch ^= peer->welcome().epoch();
       peer->SendFrame(header, bad.body);
-      const Control answer = peer->Await(Control::kError);
-      EXPECT_EQ(answer.error().code(), static_cast<uint32_t>(absl::StatusCode::kInvalidArgument));
-      EXPECT_FALSE(answer.error().retry());
+      ASSERT_EQ(peer->AwaitError().code(), absl::StatusCode::kInvalidArgument);
+      EXPECT_FALSE(peer->heard().back().error().retry());
       ++errors;
     }
   }
@@ -92,13 +99,11 @@ TEST_F(BadPeerTest, AMalformedFrameEndsItsConnection) {
 }
 
 TEST_F(BadPeerTest, ATruncatedOrOversizedFrameEndsItsConnection) {
-  const auto truncated = Connect();
-  truncated->Start(false);
+  const auto truncated = LogIn();
   truncated->SendBytes("short");
-  EXPECT_THAT(truncated->Await(Control::kError).error().reason(), HasSubstr("malformed"));
+  EXPECT_THAT(truncated->AwaitError().ToString(), HasSubstr("malformed"));
 
-  const auto oversized = Connect();
-  oversized->Start(false);
+  const auto oversized = LogIn();
   ASSERT_EQ(broker_.Stats()["clients"].size(), 3);
   oversized->SendBytes(std::string(proto::kMaxFrameSize + 1, '\2'));
   EXPECT_TRUE(Eventually([&] { return broker_.Stats()["clients"].size() == 2; }));
@@ -107,28 +112,27 @@ TEST_F(BadPeerTest, ATruncatedOrOversizedFrameEndsItsConnection) {
 TEST_F(BadPeerTest, NothingIsTakenBeforeHello) {
   const auto publisher = Connect();
   publisher->SendFrame({}, Encoded({.subject = "a", .payload = "early"}));
-  EXPECT_THAT(publisher->Await(Control::kError).error().reason(), HasSubstr("too early"));
+  EXPECT_THAT(publisher->AwaitError().ToString(), HasSubstr("too early"));
 
   const auto subscriber = Connect();
   Control message;
   message.mutable_subscribe()->set_id(1);
   message.mutable_subscribe()->set_pattern(">");
   subscriber->Send(message);
-  EXPECT_THAT(subscriber->Await(Control::kSubscribed).error().reason(), HasSubstr("out of place"));
+  EXPECT_THAT(subscriber->AwaitError().ToString(), HasSubstr("out of place"));
 }
 
 TEST_F(BadPeerTest, AnotherClientsEpochGivesNoPowerOverIt) {
-  const auto victim = Connect();
-  const proto::Welcome victims = victim->Start(false);
-  const auto forger = Connect();
-  forger->Start(false);
-  forger->SendFrame({.epoch = victims.epoch()}, Encoded({.subject = "a", .payload = "forged"}));
-  EXPECT_TRUE(forger->Await(Control::kError).has_error());
+  const auto victim = LogIn();
+  const auto forger = LogIn();
+  forger->SendFrame({.epoch = victim->welcome().epoch()},
+                    Encoded({.subject = "a", .payload = "forged"}));
+  EXPECT_EQ(forger->AwaitError().code(), absl::StatusCode::kInvalidArgument);
 
   Control ping;
   ping.mutable_ping();
   victim->Send(ping);
-  EXPECT_TRUE(victim->Await(Control::kPong).has_pong());
+  EXPECT_TRUE(victim->Await(Control::kPong).ok());
 }
 
 TEST_F(BadPeerTest, ClaimingAnSrqNumberInAnotherDomainDisturbsNoChannel) {
@@ -138,24 +142,23 @@ TEST_F(BadPeerTest, ClaimingAnSrqNumberInAnotherDomainDisturbsNoChannel) {
   message.mutable_hello()->set_frame_size(proto::kMaxFrameSize);
   message.mutable_hello()->set_wants_xrc(true);
   peer->Send(message);
-  const proto::Welcome welcome = peer->Await(Control::kWelcome).welcome();
+  const proto::Welcome welcome = Must(peer->Await(Control::kWelcome)).welcome();
   ASSERT_EQ(welcome.srq_numbers_size(), 2);
   message.mutable_upgrade()->set_domain("a guess");
   message.mutable_upgrade()->set_srq_number(welcome.srq_numbers(0));
   message.mutable_upgrade()->set_initiator_qpn(1);
   peer->Send(message);
-  ASSERT_TRUE(peer->Await(Control::kUpgraded).has_upgraded());
+  ASSERT_TRUE(peer->Await(Control::kUpgraded).ok());
   message.mutable_ready()->set_xrc(true);
   peer->Send(message);
-  ASSERT_TRUE(peer->Await(Control::kStarted).has_started());
+  ASSERT_TRUE(peer->Await(Control::kStarted).ok());
   message.mutable_subscribe()->set_id(1);
   message.mutable_subscribe()->set_pattern("mine");
   peer->Send(message);
 
   // It fails every request for help, until it is sent to RC alone.
   for (int step = 0; step < 100 && message.channel().step() != proto::Channel::EVICT; ++step) {
-    message = peer->Await(Control::kChannel);
-    ASSERT_TRUE(message.has_channel());
+    message = Must(peer->Await(Control::kChannel));
     Control answer = message;
     if (message.channel().step() == proto::Channel::HELP)
       answer.mutable_channel()->set_failure("will not");
@@ -170,31 +173,30 @@ TEST_F(BadPeerTest, ClaimingAnSrqNumberInAnotherDomainDisturbsNoChannel) {
 }
 
 TEST_F(BadPeerTest, WhatIsUnknownIsIgnored) {
-  RawPeer peer(broker_.address(),
+  RawPeer peer(broker_.address(), Kind::kRc,
                proto::EncodeGreeting({.newest_version = 9, .capabilities = 0xfffffffe}) + "more");
-  ASSERT_FALSE(peer.rejection());
-  const proto::Welcome welcome = peer.Start(false);
+  ASSERT_FALSE(peer.rejected());
+  Must(peer.LogIn());
   // A control message with only field 1000, an unknown flag, and an unknown type of record.
   peer.SendFrame({.kind = FrameKind::kControl}, std::string("\3\0\0\0\xc0\x3e\1", 7));
-  peer.SendFrame({.flags = 0x80, .epoch = welcome.epoch()},
+  peer.SendFrame({.flags = 0x80, .epoch = peer.welcome().epoch()},
                  Encoded(proto::Notice(static_cast<proto::RecordType>(77), 0, 0)));
   Control ping;
   ping.mutable_ping();
   peer.Send(ping);
-  EXPECT_TRUE(peer.Await(Control::kPong).has_pong());
+  EXPECT_TRUE(peer.Await(Control::kPong).ok());
   EXPECT_EQ(broker_.Stats()["protocol_errors"].integer(), 0);
 }
 
 TEST_F(BadPeerTest, AnotherVersionOrProtocolIsRejectedWithTheReason) {
-  const RawPeer newer(broker_.address(),
+  const RawPeer newer(broker_.address(), Kind::kRc,
                       proto::EncodeGreeting({.oldest_version = 2, .newest_version = 3}));
-  const proto::Refusal refusal = proto::DecodeRefusal(newer.rejection().value()).value();
+  const proto::Refusal refusal = proto::DecodeRefusal(newer.answer()).value();
   EXPECT_EQ(refusal.retry_after_ms, 0);
   EXPECT_THAT(refusal.reason, HasSubstr("version mismatch: one end speaks 2 to 3 and the other 1"));
 
-  const RawPeer stranger(broker_.address(), "NVMe");
-  EXPECT_THAT(proto::DecodeRefusal(stranger.rejection().value()).value().reason,
-              HasSubstr("not xrcbus"));
+  const RawPeer stranger(broker_.address(), Kind::kRc, "NVMe");
+  EXPECT_THAT(proto::DecodeRefusal(stranger.answer()).value().reason, HasSubstr("not xrcbus"));
 }
 
 class LegacyClientTest : public ::testing::Test {

@@ -1,0 +1,39 @@
+// rdma_cm, a step at a time, for tests that work below the SDK. What goes wrong throws.
+
+#ifndef XRCBUS_TESTS_SUPPORT_CM_H_
+#define XRCBUS_TESTS_SUPPORT_CM_H_
+
+#include <memory>
+#include <string>
+
+#include "verbs/cm.h"
+
+namespace xrcbus::test {
+
+verbs::Address Resolve(const std::string& host_and_port);
+verbs::CmEvent AwaitEvent(verbs::CmChannel& channel);
+verbs::CmEvent AwaitEvent(verbs::CmChannel& channel, rdma_cm_event_type type);
+// A new id that is ready to connect.
+std::unique_ptr<verbs::CmId> FindRoute(verbs::CmChannel& channel, const verbs::Address& to);
+
+// A connection from this process to itself, on the software device.
+class Loopback {
+ public:
+  Loopback();
+
+  ibv_context* context() const { return caller_->context(); }
+  // Connects two RC queue pairs in RESET. From then on both ids give paths.
+  void Connect(verbs::QueuePair& calling, verbs::QueuePair& called);
+  verbs::CmId& caller() { return *caller_; }
+  verbs::CmId& callee() { return *callee_; }
+
+ private:
+  std::unique_ptr<verbs::CmChannel> channel_;
+  std::unique_ptr<verbs::CmId> listener_;
+  std::unique_ptr<verbs::CmId> caller_;
+  std::unique_ptr<verbs::CmId> callee_;
+};
+
+}  // namespace xrcbus::test
+
+#endif  // XRCBUS_TESTS_SUPPORT_CM_H_
