@@ -86,6 +86,8 @@ class CmId final : public rdma_cm_id, public Watcher {
   int Migrate(CmChannel& to);
 
   bool IsConnected() const;
+  // Whether the user has it as one end of a connection, in any state.
+  bool IsAnEnd() const { return state_ != State::kListening && state_ != State::kIncoming; }
   int FillQpAttributes(ibv_qp_attr& attr, int& mask) const;
 
   // Moves the QP that was made on this id, if there is one.

@@ -63,6 +63,7 @@ struct Rule {
   int error = 0;
   int signal = 0;
   uint64_t delay_ms = 0;
+  std::optional<rdma_cm_event_type> cm_event;
 };
 
 struct Rules {
@@ -101,6 +102,17 @@ int ParseErrno(std::string_view name) {
   return 0;
 }
 
+std::optional<rdma_cm_event_type> ParseCmEvent(std::string_view name) {
+  constexpr std::array<std::string_view, 16> kNames = {
+      "ADDR_RESOLVED",    "ADDR_ERROR",     "ROUTE_RESOLVED", "ROUTE_ERROR",     "",
+      "CONNECT_RESPONSE", "CONNECT_ERROR",  "UNREACHABLE",    "REJECTED",        "ESTABLISHED",
+      "DISCONNECTED",     "DEVICE_REMOVAL", "MULTICAST_JOIN", "MULTICAST_ERROR", "ADDR_CHANGE",
+      "TIMEWAIT_EXIT"};
+  const auto* const found = std::ranges::find(kNames, name);
+  if (name.empty() || found == kNames.end()) return std::nullopt;
+  return static_cast<rdma_cm_event_type>(found - kNames.begin());
+}
+
 // ACTION:CALL[@N[+]][=VALUE], already cut at the colon and the equals sign.
 Effect ParseRule(std::string_view action, std::string_view call,
                  std::optional<std::string_view> value) {
@@ -117,8 +129,9 @@ Effect ParseRule(std::string_view action, std::string_view call,
   if (action == "stop" && !value) rule.signal = SIGSTOP;
   if (action == "break" && call == "post_send" && !value) rule.error = kBreakQp;
   if (action == "lose_ack" && call == "post_send" && !value) rule.error = kLoseAck;
+  if (action == "cm_event" && !IsDataPoint(call)) rule.cm_event = ParseCmEvent(value.value_or(""));
   if (!IsCall(call) || rule.nth == 0 ||
-      (rule.error == 0 && rule.signal == 0 && rule.delay_ms == 0)) {
+      (rule.error == 0 && rule.signal == 0 && rule.delay_ms == 0 && !rule.cm_event)) {
     return nullptr;
   }
   return [rule] {
@@ -135,6 +148,14 @@ Effect OnNode(const std::function<void(Node&)>& effect) {
     const std::lock_guard lock(node->control);
     effect(*node);
   };
+}
+
+Effect Raise(rdma_cm_event_type type, bool (CmId::*chosen)() const) {
+  return OnNode([=](Node& node) {
+    for (CmId* const id : node.cm_ids) {
+      if ((id->*chosen)()) id->Raise(type);
+    }
+  });
 }
 
 Effect SetPort(bool down) {
@@ -166,19 +187,8 @@ Effect FailQps(std::string_view which) {
 }
 
 Effect RaiseOnConnections(std::string_view name) {
-  constexpr std::array<std::string_view, 16> kNames = {
-      "ADDR_RESOLVED",    "ADDR_ERROR",     "ROUTE_RESOLVED", "ROUTE_ERROR",     "",
-      "CONNECT_RESPONSE", "CONNECT_ERROR",  "UNREACHABLE",    "REJECTED",        "ESTABLISHED",
-      "DISCONNECTED",     "DEVICE_REMOVAL", "MULTICAST_JOIN", "MULTICAST_ERROR", "ADDR_CHANGE",
-      "TIMEWAIT_EXIT"};
-  const auto* const found = std::ranges::find(kNames, name);
-  if (name.empty() || found == kNames.end()) return nullptr;
-  const auto type = static_cast<rdma_cm_event_type>(found - kNames.begin());
-  return OnNode([type](Node& node) {
-    for (CmId* const id : node.cm_ids) {
-      if (id->IsConnected()) id->Raise(type);
-    }
-  });
+  const std::optional<rdma_cm_event_type> type = ParseCmEvent(name);
+  return type ? Raise(*type, &CmId::IsConnected) : nullptr;
 }
 
 struct Switch {
@@ -232,9 +242,11 @@ int Intercept(std::string_view call) {
       action.delay_ms += rule.delay_ms;
       if (rule.signal != 0) action.signal = rule.signal;
       if (rule.error != 0) action.error = rule.error;
+      if (rule.cm_event) action.cm_event = rule.cm_event;
     }
   }
   std::this_thread::sleep_for(std::chrono::milliseconds(action.delay_ms));
+  if (action.cm_event) Raise(*action.cm_event, &CmId::IsAnEnd)();
   if (action.signal != 0) raise(action.signal);
   return action.error;
 }

@@ -57,3 +57,14 @@ xrcbus_test(
     srcs = ["repair_test.cc"],
     deps = [":repair"],
 )
+
+xrcbus_test(
+    name = "host_channel_test",
+    srcs = ["host_channel_test.cc"],
+    deps = [
+        ":host_channel",
+        ":member",
+        "//softrdma:faults",
+        "//tests/support:peers",
+    ],
+)

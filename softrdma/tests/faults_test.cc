@@ -39,7 +39,8 @@ TEST_F(Faults, FailTheNthCallOnceOrFromThenOn) {
 TEST_F(Faults, AMalformedListAddsNothing) {
   for (const std::string bad :
        {"fail:no_such_call", "fail:any@0", "fail:any=EWHAT", "delay:any", "memlock=", "memlock=1k",
-        "no_xrc=1", "break:accept", "cm_event=", "gid_index=8", "qp_error=ud", "nonsense"}) {
+        "no_xrc=1", "break:accept", "cm_event=", "cm_event:any", "cm_event:copy=REJECTED",
+        "gid_index=8", "qp_error=ud", "nonsense"}) {
     EXPECT_FALSE(InjectFaults("fail:alloc_pd," + bad)) << bad;
   }
   EXPECT_EQ(TryPd(), 0);

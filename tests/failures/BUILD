@@ -32,11 +32,13 @@ xrcbus_test(
         "bare_peers.cc",
         "bare_peers.h",
         "channel_test.cc",
+        "handshake_events_test.cc",
         "reconnect_test.cc",
         "resources_test.cc",
         "scene.cc",
         "scene.h",
         "setup_test.cc",
+        "stray_test.cc",
     ],
     data = [
         ":reader",
@@ -45,9 +47,9 @@ xrcbus_test(
     deps = [
         ":traffic",
         "//client",
-        "//proto:wire",
+        "//core:io",
         "//softrdma:faults",
-        "//tests/support",
-        "//verbs",
+        "//tests/support:peers",
+        "//xrc:domain",
     ],
 )
