@@ -161,12 +161,13 @@ bool Router::MustWait(Session& from, const Topic& topic) {
   // Every subscription is asked, so that their stall timers run together.
   bool wait = false;
   // Room in any one of `takers` will do, so the publisher waits for itself only if all are its own.
+  // One that is not full is only replaying, and needs nothing from its client.
   const auto ask = [&](Group takers) {
     bool own = false;
     bool others = false;
     for (Subscription* taker : takers) {
       if (!IsEcho(&from, *taker) && taker->Blocks())
-        (&taker->session() == &from ? own : others) = true;
+        (&taker->session() == &from && taker->full() ? own : others) = true;
     }
     wait |= own || others;
     if (own && !others) from.SaySelfBlocked();

@@ -143,6 +143,22 @@ TEST_F(Replay, UnderBlockIsNotOvertakenByItsOwnSubjects) {
   ExpectNumbers(events, 0, 600);
 }
 
+TEST(LongReplay, TellsItsOwnPublisherToPollOnlyOnceItIsFull) {
+  for (const size_t limit : {size_t{1} << 20, kOneAtATime}) {
+    RouterRig rig;
+    FakeClient& client = rig.Connect();
+    for (int i = 0; i < 10'000; ++i) client.Publish("other", "");
+    for (const char* payload : {"1", "2"}) client.Publish("a", payload);
+    // This one reaches the router while it is still looking through the log.
+    client.send_below = 0;
+    client.Publish("a", "3");
+    client.send_below = FakeClient::kAll;
+    client.Subscribe({.id = 1, .pattern = "a", .from = From::kStart}, limit);
+    EXPECT_EQ(client.told_self_blocked, limit == kOneAtATime);
+    EXPECT_THAT(client.Handle(1), ElementsAre("a=1", "a=2", "a=3"));
+  }
+}
+
 TEST_F(Replay, DrainedEndsWithWhatWasPublishedByThen) {
   writer_.Publish("a", "1");
   writer_.Publish("a", "2");

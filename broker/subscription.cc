@@ -174,7 +174,9 @@ bool Subscription::Consume(uint64_t total) {
 
 bool Subscription::Pump() {
   if (ended_) return false;
+  const bool had_room = !full();
   const bool more = catching_up() && Replay();
+  if (had_room && full()) shard_.RetryBy(shard_.now);  // A publisher may now wait for itself.
   while (!catching_up() && conflator_ != nullptr && (conflator_->empty() || !full())) {
     if (conflator_->empty()) {
       StopConflating();
