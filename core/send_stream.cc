@@ -4,6 +4,15 @@
 
 namespace xrcbus::core {
 
+void SendStream::Address(const Frame& frame) {
+  const uint32_t subscription = *frame.subscription;
+  if (proto::Record(frame.body).subscription() == subscription) return;
+  char* const end = frame.body + frame.size;
+  for (char* record = frame.body; record < end; record += proto::Record(record).size()) {
+    proto::Store(record + offsetof(proto::RecordHeader, subscription), subscription);
+  }
+}
+
 void PooledStream::Append(const proto::MessageParts& message) {
   if (message.size() <= capacity()) {
     message.Encode(Reserve(message.size()));
@@ -12,15 +21,6 @@ void PooledStream::Append(const proto::MessageParts& message) {
   const Blob blob = std::make_shared_for_overwrite<char[]>(message.size());
   message.Encode(blob.get());
   AppendLarge(proto::Record(blob.get()), blob);
-}
-
-void PooledStream::Address(const Frame& frame) {
-  const uint32_t subscription = *frame.subscription;
-  if (proto::Record(frame.body).subscription() == subscription) return;
-  char* const end = frame.body + frame.size;
-  for (char* record = frame.body; record < end; record += proto::Record(record).size()) {
-    proto::Store(record + offsetof(proto::RecordHeader, subscription), subscription);
-  }
 }
 
 char* PooledStream::AppendLarge(proto::Record record, Blob blob) {

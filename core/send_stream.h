@@ -75,8 +75,10 @@ class SendStream {
   uint64_t sendable_end() const { return std::min(end(), limit_); }
 
   // Stages frame next() with `rest`, which has all but the sequence number and the frame's flags.
+  // `link` must copy a frame that is shared, since it changes for its next stream.
   bool SendNext(Link& link, const proto::FrameHeader& rest) {
     const Frame& frame = at(next_);
+    if (frame.subscription) Address(frame);
     const proto::FrameHeader header = {.kind = rest.kind,
                                        .flags = static_cast<uint8_t>(rest.flags | frame.flags),
                                        .stream = rest.stream,
@@ -116,6 +118,8 @@ class SendStream {
   }
 
  private:
+  static void Address(const Frame& frame);
+
   size_t room_ = 0;
   Frame* open_ = nullptr;  // Valid while room_ > 0.
   Ring<Frame> frames_;     // From acked_ on.
@@ -162,18 +166,11 @@ class PooledStream : public SendStream {
          .subscription = subscription});
   }
 
-  // `link` must copy the frame, since one that is shared changes for its next stream.
-  bool SendNext(Link& link, const proto::FrameHeader& rest) {
-    if (const Frame& frame = at(next()); frame.subscription) Address(frame);
-    return SendStream::SendNext(link, rest);
-  }
-
   bool Credit(uint64_t ack, uint32_t window) {
     return SendStream::Credit(ack, window, [this](const Frame& frame) { Release(frame); });
   }
 
  private:
-  static void Address(const Frame& frame);
   char* AppendLarge(proto::Record record, Blob blob);
   void Release(const Frame& frame) {
     if (frame.body != nullptr) pool_.Give(frame.body);
