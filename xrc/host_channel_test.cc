@@ -192,12 +192,13 @@ TEST_F(HostChannelTest, Rule2ATargetThatHasGoneIsReplacedEvenIfAnotherHasItsNumb
     Join(kSecond);
     const uint32_t number = processes_.at(kSecond).mail.at(0).target_qpn();
     Leave(kFirst);
-    const std::unique_ptr<QueuePair> other = reused ? AnotherTarget(kSecond, number) : nullptr;
+    std::unique_ptr<QueuePair> other = reused ? AnotherTarget(kSecond, number) : nullptr;
     EXPECT_THAT(Step(kSecond, Channel::SYNC).failure(),
                 HasSubstr(reused ? "another has its number" : "cannot open"));
     RunUntilResumed(kSecond);
     ExpectReachable(kSecond);
     Break(kSecond);
+    other.reset();  // A domain cannot be closed while it has a target.
     Leave(kSecond);
   }
 }
