@@ -13,8 +13,10 @@ namespace {
 using core::Cat;
 using Purpose = State::Purpose;
 
-// A publish this soon after a send is packed with those that follow it. Any other goes at once.
-constexpr core::Duration kBurstGap = std::chrono::microseconds(4);
+// A publish that follows a send by less than the send took is packed with those after it, since the
+// sends are what holds the publisher back. Any other goes at once. These bound that time.
+constexpr core::Duration kLeastBurstGap = std::chrono::microseconds(4);
+constexpr core::Duration kMostBurstGap = std::chrono::microseconds(100);
 // A publisher that never polls still takes its acknowledgements this often.
 constexpr int kSendsPerProgress = 4;
 // Before any thread has polled, one may be just about to.
@@ -129,7 +131,9 @@ absl::Status Engine::Queue(const proto::MessageParts& message, core::Time deadli
 }
 
 void Engine::SendOrPack(bool under_load) {
-  const bool burst = under_load || (burst_until_ != core::Time() && core::Now() < burst_until_);
+  // The first publish after a wait is in no burst, and does not stop to read the clock.
+  const core::Time began = burst_until_ != core::Time() ? core::Now() : core::kNever;
+  const bool burst = under_load || began < burst_until_;
   state_.Transmit(burst ? Publisher::Tails::kKeep : Publisher::Tails::kSend);
   if (++sends_since_progress_ >= kSendsPerProgress) {
     sends_since_progress_ = 0;
@@ -137,7 +141,8 @@ void Engine::SendOrPack(bool under_load) {
     state_.Progress(Purpose::kToPublish);
   }
   if (state_.publisher.has_unsent()) keeper_.NoteTail();
-  burst_until_ = core::Now() + kBurstGap;
+  const core::Time now = core::Now();
+  burst_until_ = now + std::clamp(now - began, kLeastBurstGap, kMostBurstGap);
 }
 
 absl::Status Engine::WaitForBroker(Condition done, core::Time deadline) {

@@ -49,6 +49,24 @@ TEST_P(Publishing, ToOneselfCarriesEverySize) {
   }
 }
 
+TEST_P(Publishing, APublisherThatSlowSendsHoldBackPacks) {
+  constexpr uint64_t kCount = 1000;
+  Client client = Connect();
+  const uint64_t before = softrdma::ReadCounters().faults_fired;
+  ASSERT_TRUE(softrdma::InjectFaults("delay:post_send@1+=1"));
+  for (uint64_t i = 0; i < kCount; ++i) {
+    ASSERT_OK(client.Publish("a", "x"));
+    // On a quick device, messages this far apart would each go alone.
+    const auto due = std::chrono::steady_clock::now() + std::chrono::microseconds(10);
+    while (std::chrono::steady_clock::now() < due) {
+    }
+  }
+  ASSERT_OK(client.Flush(kLong));
+  const uint64_t sends = softrdma::ReadCounters().faults_fired - before;
+  EXPECT_GT(sends, 0);
+  EXPECT_LT(sends, kCount / 2);
+}
+
 TEST_P(Publishing, BadInputIsRefusedAtTheCallAndHarmsNothing) {
   options_.max_payload = 1000;
   Client client = Connect();
