@@ -19,6 +19,14 @@ constexpr core::Duration kIdleTick = milliseconds(200);
 // Batches of completions that the keeper takes before it lets go of the lock.
 constexpr int kTurn = 16;
 
+// A host's clients share a few moments in each interval, so that one waking of an idle broker
+// answers several of them, and no burst of heartbeats holds up a busy one for long.
+core::Time NextPing(core::Time now, core::Duration interval) {
+  constexpr int kMoments = 16;
+  const core::Duration step = std::max(interval / kMoments, core::Duration(1));
+  return now + interval - now.time_since_epoch() % step;
+}
+
 }  // namespace
 
 absl::Status Keeper::Start(std::string_view servers) {
@@ -44,7 +52,7 @@ void Keeper::Run() {
   const std::lock_guard lock(state_.monitor);
   while (state_.status.ok()) {
     ticked_ = heard_ = core::Now();
-    ping_at_ = ticked_ + milliseconds(state_.welcome.heartbeat_interval_ms());
+    ping_at_ = NextPing(ticked_, milliseconds(state_.welcome.heartbeat_interval_ms()));
     while (state_.status.ok() && state_.connected()) Tend();
     if (state_.status.ok()) Reconnect();
   }
@@ -100,7 +108,7 @@ void Keeper::Tick(core::Time now) {
       overslept)
     heard_ = now;
   if (now >= ping_at_) {
-    ping_at_ = now + interval;
+    ping_at_ = NextPing(now, interval);
     state_.inbox.Trim();
     proto::Control ping;
     ping.mutable_ping();
