@@ -43,8 +43,11 @@ Start = Callable[[str], Program]
 
 
 def listened_on(port: int) -> bool:
+    """By TCP, or by the device's rdma_cm, whose ports are abstract Unix sockets."""
     tcp = "".join(table.read_text() for table in Path("/proc/net").glob("tcp*"))
-    return re.search(rf":{port:04X} 0+:0000 0A ", tcp) is not None
+    unix = Path("/proc/net/unix").read_text(errors="replace")
+    return bool(re.search(rf":{port:04X} 0+:0000 0A ", tcp)
+                or re.search(rf" 00010000 .* @\S*port/\d+/{port}/", unix))
 
 
 @pytest.fixture
@@ -77,14 +80,11 @@ def start_pair(start: Start, command: str, port: int) -> list[Program]:
     return [server, start(f"{command} -p {port} {HOST}")]
 
 
-def run_cm_pair(start: Start, server_command: str, client_command: str, refusal: str) -> list[str]:
-    """These servers do not say when they listen; until then a client is refused."""
+def run_cm_pair(start: Start, server_command: str, client_command: str, port: int) -> list[str]:
+    """A server and a client that find each other through rdma_cm."""
     server = start(server_command)
-    deadline = time.monotonic() + DEADLINE_S
-    while refusal in (client := start(client_command)).finish()[1]:
-        assert server.process.poll() is None and time.monotonic() < deadline
-        time.sleep(0.05)
-    return [client.succeed(), server.succeed()]
+    server.await_listening(port)
+    return [start(client_command).succeed(), server.succeed()]
 
 
 def test_devinfo_shows_an_active_port_and_xrc(start: Start) -> None:
@@ -117,16 +117,14 @@ def test_xsrq_pingpong(start: Start, port: int, clients: int, options: str) -> N
 @pytest.mark.parametrize("options", ["", "-c 8 -C 10 -S 1000", "-m"])
 def test_ucmatose(start: Start, port: int, options: str) -> None:
     command = f"ucmatose -p {port} {options}"
-    for output in run_cm_pair(start, f"{command} -b {HOST}", f"{command} -s {HOST}",
-                              "RDMA_CM_EVENT_REJECTED, error: 8"):
+    for output in run_cm_pair(start, f"{command} -b {HOST}", f"{command} -s {HOST}", port):
         assert "data transfers complete" in output
         assert "return status 0" in output
 
 
 def test_rdma_server_and_client(start: Start, port: int) -> None:
     address = f"-s {HOST} -p {port}"
-    for output in run_cm_pair(start, f"rdma_server {address}", f"rdma_client {address}",
-                              "rdma_connect: Connection refused"):
+    for output in run_cm_pair(start, f"rdma_server {address}", f"rdma_client {address}", port):
         assert "end 0" in output
 
 
