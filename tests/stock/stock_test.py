@@ -73,17 +73,21 @@ def port() -> Iterator[int]:
         yield holder.getsockname()[1]
 
 
+def start_server(start: Start, command: str, port: int) -> Program:
+    server = start(command)
+    server.await_listening(port)
+    return server
+
+
 def start_pair(start: Start, command: str, port: int) -> list[Program]:
     """A server and a client that find each other over TCP."""
-    server = start(f"{command} -p {port}")
-    server.await_listening(port)
+    server = start_server(start, f"{command} -p {port}", port)
     return [server, start(f"{command} -p {port} {HOST}")]
 
 
 def run_cm_pair(start: Start, server_command: str, client_command: str, port: int) -> list[str]:
     """A server and a client that find each other through rdma_cm."""
-    server = start(server_command)
-    server.await_listening(port)
+    server = start_server(start, server_command, port)
     return [start(client_command).succeed(), server.succeed()]
 
 
@@ -108,8 +112,7 @@ def test_pingpong(start: Start, port: int, command: str) -> None:
 @pytest.mark.parametrize("clients, options", [(1, ""), (3, ""), (1, "-e"), (3, "-e")])
 def test_xsrq_pingpong(start: Start, port: int, clients: int, options: str) -> None:
     command = f"ibv_xsrq_pingpong -n 50 -p {port} {options}"
-    server = start(f"{command} -c {clients}")
-    server.await_listening(port)
+    server = start_server(start, f"{command} -c {clients}", port)
     for program in [start(f"{command} {HOST}") for _ in range(clients)] + [server]:
         assert "success" in program.succeed()
 
