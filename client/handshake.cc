@@ -67,6 +67,7 @@ absl::Status Handshake::AddPool(Connection::Pool pool, size_t buffers, size_t si
 }
 
 absl::StatusOr<bool> Handshake::ConnectRc() {
+  step_ = "connect";
   verbs::CmId& id = *connection_.id_;
   std::unique_ptr<Endpoint>& endpoint = connection_.endpoint_;
   endpoint = std::move(dialing_.endpoint);
@@ -103,6 +104,7 @@ std::string Handshake::WhyNotXrc() const {
 }
 
 absl::Status Handshake::Greet(bool newer) {
+  step_ = "hello";
   Control message;
   proto::Hello& hello = *message.mutable_hello();
   hello.set_name(options_.name);
@@ -122,6 +124,7 @@ absl::Status Handshake::Greet(bool newer) {
 }
 
 absl::Status Handshake::Upgrade(const verbs::Address& address) {
+  step_ = "upgrade";
   const proto::Welcome& welcome = connection_.welcome_;
   Endpoint& endpoint = *connection_.endpoint_;
   const size_t receives = DataReceives(welcome.streams());
@@ -182,6 +185,7 @@ absl::Status Handshake::Finish(const verbs::Address& address, bool newer) {
                                    welcome.frame_size(), kRepostBatch));
   }
   if (newer) {
+    step_ = "ready";
     Control message;
     message.mutable_ready()->set_xrc(reason.empty());
     message.mutable_ready()->set_fallback_reason(reason);
@@ -260,12 +264,15 @@ absl::StatusOr<Control> Handshake::Await(Control::BodyCase wanted, core::Time de
 }
 
 absl::Status Handshake::Sleep(bool for_completions, core::Time deadline) {
-  if (core::Now() >= deadline)
-    return absl::DeadlineExceededError("the broker did not answer in time");
+  if (core::Now() >= deadline) {
+    return absl::DeadlineExceededError(Cat("the broker did not answer in time (at the step \"",
+                                           overdue_step_ ? overdue_step_ : step_, "\")"));
+  }
   std::array<pollfd, 3> fds = {core::Readable(dialing_.cancel_fd),
                                core::Readable(connection_.event_fd()),
                                core::Readable(for_completions ? connection_.cq().fd() : -1)};
   core::WaitFor(fds, deadline);
+  if (overdue_step_ == nullptr && core::Now() >= deadline_) overdue_step_ = step_;
   if (fds[2].revents != 0) connection_.cq().TakeEvents();
   return fds[0].revents == 0 ? absl::OkStatus() : absl::CancelledError("the client is closing");
 }

@@ -58,6 +58,9 @@ class Handshake {
   const ClientOptions& options_;
   Connection& connection_;
   const core::Time deadline_;
+  const char* step_ = "route";
+  // The one that used up the time. Its answer may yet come, and leave the next step none.
+  const char* overdue_step_ = nullptr;
 };
 
 }  // namespace xrcbus::client

@@ -103,6 +103,14 @@ TEST(StaleConnection, IsTriedAgain) {
   EXPECT_THAT(outcome.get(), HasSubstr("the second attempt"));
 }
 
+TEST(ConnectTimeout, NamesTheStepThatGotNoAnswer) {
+  BarePeers silent;
+  const absl::Status status =
+      Client::Connect(silent.Listen(), {.connect_timeout = absl::Milliseconds(20)}).status();
+  EXPECT_EQ(status.code(), absl::StatusCode::kDeadlineExceeded);
+  EXPECT_THAT(status.ToString(), HasSubstr("at the step \"connect\""));
+}
+
 using Reconnect = OverEachTransport;
 XRCBUS_OVER_EACH_TRANSPORT(Reconnect);
 

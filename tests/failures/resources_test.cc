@@ -61,7 +61,9 @@ TEST(Broker, IsBackWhereItBeganAfterTenThousandConnections) {
       visitors[i] = std::async(std::launch::async, Visit, scene.address(), i % 2 == 0 ? xrc : rc,
                                (count - 2 * killed) / kThreads);
     }
-    for (auto& visitor : visitors) ASSERT_EQ(visitor.get(), absl::OkStatus());
+    std::vector<absl::Status> outcomes(kThreads);
+    std::ranges::transform(visitors, outcomes.begin(), [](auto& visitor) { return visitor.get(); });
+    ASSERT_EQ(outcomes, std::vector(kThreads, absl::OkStatus())) << scene.Describe();
     for (size_t left = killed; left > 0; left -= std::min<size_t>(left, 25)) {
       for (const char* transport : {"xrc", "rc"}) {
         Kill(

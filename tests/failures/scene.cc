@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <csignal>
 #include <filesystem>
+#include <sstream>
 #include <stdexcept>
 
 namespace xrcbus::test {
@@ -162,6 +163,20 @@ Json Scene::Stats() {
       observer_.ok() ? observer_->Stats(kLongWait) : observer_.status();
   if (!stats.ok()) Require(testing::AssertionFailure() << stats.status() << "\n" << broker());
   return Json::Parse(*stats);
+}
+
+std::string Scene::Describe() {
+  std::ostringstream text;
+  const auto count_waits = [&](const char* who, const std::optional<softrdma::Counters>& counters) {
+    if (!counters) return;
+    text << who << " had " << counters->rnr_waits << " RNR waits and "
+         << counters->transport_retries << " transport retries\n";
+  };
+  text << broker() << (IsStopped(broker()) ? "it is stopped\n" : "");
+  count_waits("the broker", softrdma::ReadCountersOf(broker().pid()));
+  count_waits("this process", softrdma::ReadCounters());
+  if (observer_.ok()) text << observer_->Stats(absl::Seconds(10)).value_or("it gives no stats");
+  return text.str();
 }
 
 }  // namespace xrcbus::test

@@ -102,6 +102,8 @@ class Scene {
   Json Stats();
   int64_t Stat(std::string_view name) { return Stats()[name].integer(); }
   int64_t QueuePairs(std::string_view kind) { return Stats()["queue_pairs"][kind].integer(); }
+  // For a failure's message: whether the broker runs and answers, and whose sends had to wait.
+  std::string Describe();
 
  private:
   const std::string transport_;
