@@ -265,8 +265,9 @@ absl::StatusOr<Control> Handshake::Await(Control::BodyCase wanted, core::Time de
 
 absl::Status Handshake::Sleep(bool for_completions, core::Time deadline) {
   if (core::Now() >= deadline) {
-    return absl::DeadlineExceededError(Cat("the broker did not answer in time (at the step \"",
-                                           overdue_step_ ? overdue_step_ : step_, "\")"));
+    return absl::DeadlineExceededError(Cat("the broker did not answer in time (at the step ",
+                                           core::Quote(overdue_step_ ? overdue_step_ : step_),
+                                           ")"));
   }
   std::array<pollfd, 3> fds = {core::Readable(dialing_.cancel_fd),
                                core::Readable(connection_.event_fd()),
