@@ -42,6 +42,7 @@ xrcbus_library(
     srcs = ["mailbox.cc"],
     hdrs = [
         "broker_transport.h",
+        "dispatch.h",
         "mailbox.h",
     ],
     visibility = [

@@ -4,14 +4,9 @@
 
 #include "core/base/check.h"
 #include "core/base/text.h"
+#include "core/transport/dispatch.h"
 
 namespace xrcbus::rc_fallback {
-namespace {
-
-// Credit keeps a mailbox far below this, unless a client ignores it.
-constexpr size_t kMaxMailboxBytes = size_t{256} << 20;
-
-}  // namespace
 
 RcWorker::RcWorker(const core::BrokerTransport::Context& context, size_t shard)
     : context_(context),
@@ -112,19 +107,8 @@ bool RcWorker::OnReceive(ShardQueues& queues, const ibv_wc& completion) {
 }
 
 bool RcWorker::OnFrame(RcPeers::Peer& peer, std::string_view bytes) {
-  proto::Frame frame;
-  const bool for_a_shard = peer.end != nullptr && proto::ParseFrame(bytes, frame) &&
-                           frame.header.kind != proto::FrameKind::kControl &&
-                           frame.header.epoch == peer.epoch &&
-                           frame.header.stream < context_.shards.size();
-  if (for_a_shard && frame.header.stream == shard_) {
-    peer.end->OnFrame(frame);
-    return true;
-  }
-  core::Mailbox& next = for_a_shard ? *context_.shards[frame.header.stream] : *context_.coordinator;
-  if (next.Post(core::MailKind::kFromClient, peer.epoch, {bytes}) > kMaxMailboxBytes)
-    peers_.Fail(peer, "it sends faster than the broker can read");
-  return for_a_shard;
+  return core::DispatchFrame(context_, shard_, peer.epoch, peer.end, bytes,
+                             [&](const char* reason) { peers_.Fail(peer, reason); });
 }
 
 void RcWorker::Arm(std::vector<pollfd>& fds) {

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "core/base/text.h"
+#include "core/transport/dispatch.h"
 #include "tcp/wire.h"
 
 namespace xrcbus::tcp {
@@ -23,9 +24,8 @@ constexpr size_t kLargestRead = size_t{128} << 10;
 constexpr uint64_t kBusyTurns = 512;
 constexpr uint64_t kQuietStride = 16;
 
-// A client that keeps to its credit, and reads what it asks for, stays far below these.
+// A client that keeps to its credit, and reads what it asks for, stays far below this.
 constexpr size_t kMaxBacklog = size_t{32} << 20;
-constexpr size_t kMaxMailboxBytes = size_t{256} << 20;
 
 }  // namespace
 
@@ -153,19 +153,8 @@ TcpWorker::Delivered TcpWorker::Deliver(core::Time /*now*/) {
 }
 
 bool TcpWorker::OnFrame(Peer& peer, std::string_view bytes) {
-  proto::Frame frame;
-  const bool for_a_shard = peer.end != nullptr && proto::ParseFrame(bytes, frame) &&
-                           frame.header.kind != proto::FrameKind::kControl &&
-                           frame.header.epoch == peer.epoch &&
-                           frame.header.stream < context_.shards.size();
-  if (for_a_shard && frame.header.stream == shard_) {
-    peer.end->OnFrame(frame);
-    return true;
-  }
-  core::Mailbox& next = for_a_shard ? *context_.shards[frame.header.stream] : *context_.coordinator;
-  if (next.Post(core::MailKind::kFromClient, peer.epoch, {bytes}) > kMaxMailboxBytes)
-    Fail(peer, "it sends faster than the broker can read");
-  return for_a_shard;
+  return core::DispatchFrame(context_, shard_, peer.epoch, peer.end, bytes,
+                             [&](const char* reason) { Fail(peer, reason); });
 }
 
 void TcpWorker::Arm(std::vector<pollfd>& fds) {
