@@ -147,9 +147,11 @@ struct Switch {
   std::string_view name;
   std::atomic<bool>* value;
 };
-constexpr std::array<Switch, 5> kSwitches = {{
+constexpr std::array<Switch, 7> kSwitches = {{
     {"no_xrc", &injection.no_xrc},
     {"no_open_qp", &injection.no_open_qp},
+    {"no_windows", &injection.no_windows},
+    {"no_peer_memory", &injection.no_peer_memory},
     {"strip_accept_data", &injection.strip_accept_data},
     {"strip_connect_data", &injection.strip_connect_data},
     {"trust_send_buffers", &injection.trust_send_buffers},
@@ -232,6 +234,9 @@ Counters ReadCounters() {
   counters.rnr_waits = node->rnr_waits;
   counters.transport_retries = node->transport_retries;
   counters.changed_send_buffers = node->changed_send_buffers;
+  counters.windows = node->windows.allocated();
+  counters.bound_windows = node->windows.bound();
+  counters.read_bytes = node->read_bytes;
   return counters;
 }
 

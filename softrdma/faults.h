@@ -31,6 +31,9 @@ struct Counters {
   uint64_t changed_send_buffers = 0;
   uint64_t setup_calls = 0;
   uint64_t faults_fired = 0;  // Rules that reached their call.
+  uint64_t windows = 0;       // Live memory windows, and those of them that are bound.
+  uint64_t bound_windows = 0;
+  uint64_t read_bytes = 0;  // The total of the RDMA READs that this process has made.
 };
 
 // Adds a comma-separated list of faults. Returns false, and adds none, if one is malformed.

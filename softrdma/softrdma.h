@@ -6,7 +6,7 @@
 // ibv_post_send, ibv_post_recv, ibv_post_srq_recv, ibv_poll_cq and ibv_req_notify_cq. A context is
 // part of a verbs_context, so the inline ibv_open_xrcd, ibv_create_qp_ex and their like work too.
 //
-// Only SEND is carried. Whatever the device lacks fails with EOPNOTSUPP.
+// Whatever the device lacks fails with EOPNOTSUPP.
 
 #ifndef SOFTRDMA_SOFTRDMA_H_
 #define SOFTRDMA_SOFTRDMA_H_

@@ -62,6 +62,7 @@ const Api& SystemApi() {
       .reject = rdma_reject,
       .disconnect = rdma_disconnect,
       .admit_local_group = [](gid_t) {},
+      .fork_keeps_registered_memory = [] { return ibv_is_fork_initialized() == IBV_FORK_UNNEEDED; },
   };
   return kApi;
 }
@@ -116,6 +117,7 @@ const Api& SoftwareApi() {
       .reject = softrdma::CmReject,
       .disconnect = softrdma::CmDisconnect,
       .admit_local_group = softrdma::AdmitLocalGroup,
+      .fork_keeps_registered_memory = [] { return true; },
   };
   return kApi;
 }

@@ -75,6 +75,9 @@ struct Api {
   // Lets members of a Unix group connect to this process's later listeners. A card admits anyone
   // who can reach it, so the system's entry does nothing.
   void (*admit_local_group)(gid_t group);
+
+  // Whether registered memory stays the parent's own after a fork, with no madvise.
+  bool (*fork_keeps_registered_memory)();
 };
 
 const Api& SystemApi();

@@ -50,6 +50,16 @@ int CmId::Describe(const rdma_conn_param& param, size_t data_limit, bool strip_d
   return 0;
 }
 
+// A peer whose memory the kernel keeps this process from reading is taken to serve no READs.
+void CmId::TakePacket(const CmPacket& packet) {
+  theirs_ = packet;
+  if (packet.responder_resources != 0 && !RemoteCopier(node_.fabric).CanReach(*peer_)) {
+    theirs_.responder_resources = 0;
+  }
+  responder_resources_ = std::min(theirs_.initiator_depth, kMaxReadDepth);
+  initiator_depth_ = std::min(theirs_.responder_resources, kMaxReadDepth);
+}
+
 bool CmId::IsConnected() const {
   return state_ == State::kReplyReceived || state_ == State::kReplySent ||
          state_ == State::kEstablished;
@@ -105,12 +115,26 @@ void CmId::OnTimer() {
 
 int CmId::Accept(const rdma_conn_param* param) {
   if (state_ != State::kRequestReceived) return EINVAL;
-  const rdma_conn_param defaults{.responder_resources = theirs_.initiator_depth,
-                                 .initiator_depth = theirs_.responder_resources,
+  const rdma_conn_param defaults{.responder_resources = responder_resources_,
+                                 .initiator_depth = initiator_depth_,
                                  .rnr_retry_count = 7};
   int error =
       Describe(param != nullptr ? *param : defaults, kAcceptDataBytes, injection.strip_accept_data);
-  if (error == 0) error = MoveQp(IBV_QPS_RTR);
+  if (error == 0) {
+    // As in librdmacm, "the most" is what the request offers.
+    if (param != nullptr && param->responder_resources == RDMA_MAX_RESP_RES) {
+      mine_.responder_resources = responder_resources_;
+    }
+    if (param != nullptr && param->initiator_depth == RDMA_MAX_INIT_DEPTH) {
+      mine_.initiator_depth = initiator_depth_;
+    }
+    if (mine_.initiator_depth != 0 && !RemoteCopier(node_.fabric).CanReach(*peer_)) {
+      mine_.initiator_depth = 0;
+    }
+    responder_resources_ = mine_.responder_resources;
+    initiator_depth_ = mine_.initiator_depth;
+    error = MoveQp(IBV_QPS_RTR);
+  }
   if (error == 0) error = MoveQp(IBV_QPS_RTS);
   if (error != 0) {
     MoveQp(IBV_QPS_ERR);
@@ -232,11 +256,11 @@ void CmId::OnRequest(const CmPacket& packet, Fd arena) {
   if (arena) peer_ = node_.fabric.Adopt(std::move(arena));
   if (peer_ == nullptr || AttachDevice() != 0) return SendReject(socket_, kRejectNoResources);
   node_.loop.CancelTimer(this);
-  theirs_ = packet;
+  TakePacket(packet);
   SetAddresses(packet.destination, packet.source);
   SetPath(packet.path.mtu == 0 || packet.path.mtu > IBV_MTU_4096 ? CmPath() : packet.path);
   state_ = State::kRequestReceived;
-  Raise(RDMA_CM_EVENT_CONNECT_REQUEST, 0, &packet, kConnectDataBytes);
+  Raise(RDMA_CM_EVENT_CONNECT_REQUEST, 0, &theirs_, kConnectDataBytes);
   listener_ = nullptr;
 }
 
@@ -246,15 +270,15 @@ void CmId::OnReply(const CmPacket& packet, Fd arena) {
   if (arena) peer_ = node_.fabric.Adopt(std::move(arena));
   if (peer_ == nullptr) return Fail(RDMA_CM_EVENT_CONNECT_ERROR, -errno);
   Fabric::TrustPeerOf(socket_);
-  theirs_ = packet;
+  TakePacket(packet);
   state_ = State::kReplyReceived;
-  if (qp == nullptr) return Raise(RDMA_CM_EVENT_CONNECT_RESPONSE, 0, &packet, kAcceptDataBytes);
+  if (qp == nullptr) return Raise(RDMA_CM_EVENT_CONNECT_RESPONSE, 0, &theirs_, kAcceptDataBytes);
   int error = MoveQp(IBV_QPS_INIT);  // Again, since its rights depend on the peer's answer.
   if (error == 0) error = MoveQp(IBV_QPS_RTR);
   if (error == 0) error = MoveQp(IBV_QPS_RTS);
   if (error != 0) return Fail(RDMA_CM_EVENT_CONNECT_ERROR, -error);
   Establish();
-  Raise(RDMA_CM_EVENT_ESTABLISHED, 0, &packet, kAcceptDataBytes);
+  Raise(RDMA_CM_EVENT_ESTABLISHED, 0, &theirs_, kAcceptDataBytes);
 }
 
 void CmId::OnClosed() {

@@ -191,7 +191,7 @@ int CmId::FillQpAttributes(ibv_qp_attr& attr, int& mask) const {
   if (to == IBV_QPS_INIT) {
     attr = {.qp_state = to, .port_num = kPort};
     if (knows_peer) attr.qp_access_flags = IBV_ACCESS_REMOTE_WRITE;
-    if (knows_peer && theirs_.initiator_depth > 0)
+    if (knows_peer && responder_resources_ > 0)
       attr.qp_access_flags |= IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC;
     mask = IBV_QP_STATE | IBV_QP_ACCESS_FLAGS | IBV_QP_PKEY_INDEX | IBV_QP_PORT;
   } else if (to == IBV_QPS_RTR && knows_peer) {
@@ -207,13 +207,13 @@ int CmId::FillQpAttributes(ibv_qp_attr& attr, int& mask) const {
                         .dlid = kLid,
                         .is_global = 1,
                         .port_num = kPort},
-            .max_dest_rd_atomic = std::min(theirs_.initiator_depth, kMaxReadDepth)};
+            .max_dest_rd_atomic = responder_resources_};
     mask = IBV_QP_STATE | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
            IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER;
   } else if (to == IBV_QPS_RTS && knows_peer) {
     attr = {.qp_state = to,
             .sq_psn = mine_.psn,
-            .max_rd_atomic = std::min(theirs_.responder_resources, kMaxReadDepth),
+            .max_rd_atomic = initiator_depth_,
             .timeout = ack_timeout.value_or(static_cast<uint8_t>(mine_.path.ack_timeout)),
             .retry_cnt = (passive_ ? theirs_ : mine_).retry_count,
             .rnr_retry = theirs_.rnr_retry_count};

@@ -136,6 +136,7 @@ class CmId final : public rdma_cm_id, public Watcher {
   void SetPath(CmPath path);
   void SetAddresses(const Address& source, const Address& destination);
   int Describe(const rdma_conn_param& param, size_t data_limit, bool strip_data);
+  void TakePacket(const CmPacket& packet);
   bool QpNumberIsInUse();
   void SendRequest();
   void RetryRequest();
@@ -157,6 +158,10 @@ class CmId final : public rdma_cm_id, public Watcher {
   CmPacket mine_;
   CmPacket theirs_;
   bool passive_ = false;
+  // How many RDMA READs this end serves at a time, and makes. The peer's packet sets both, and the
+  // passive side's own parameters replace them when it accepts.
+  uint8_t responder_resources_ = 0;
+  uint8_t initiator_depth_ = 0;
   int attempts_ = 0;
   size_t backlog_ = 0;
   CmId* listener_ = nullptr;  // While kIncoming.

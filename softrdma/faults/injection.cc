@@ -9,8 +9,9 @@ namespace softrdma {
 namespace {
 
 constexpr std::string_view kSetupCalls =
-    " any open_device query_device query_port query_gid alloc_pd reg_mr create_comp_channel "
-    "create_cq open_xrcd create_srq get_srq_num modify_srq create_qp open_qp modify_qp "
+    " any open_device query_device query_port query_gid alloc_pd reg_mr alloc_mw "
+    "create_comp_channel create_cq open_xrcd create_srq get_srq_num modify_srq create_qp open_qp "
+    "modify_qp "
     "create_event_channel create_id migrate_id bind_addr listen resolve_addr resolve_route "
     "init_qp_attr connect accept establish ";
 

@@ -17,6 +17,8 @@ struct Injection {
   std::atomic<bool> device_removed = false;
   std::atomic<bool> no_xrc = false;
   std::atomic<bool> no_open_qp = false;
+  std::atomic<bool> no_windows = false;
+  std::atomic<bool> no_peer_memory = false;
   std::atomic<bool> strip_accept_data = false;
   std::atomic<bool> strip_connect_data = false;
   std::atomic<bool> trust_send_buffers = false;

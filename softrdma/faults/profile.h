@@ -22,6 +22,10 @@ struct Profile {
   bool oversized_qp_sets_errno = true;
   bool reconnects_qps = true;  // A QP that was reset can go to INIT again.
 
+  // What ibv_query_device says of memory windows, and whether the vendor's library has them.
+  unsigned window_flags = IBV_DEVICE_MEM_WINDOW | IBV_DEVICE_MEM_WINDOW_TYPE_2B;
+  bool allocates_windows = true;
+
   // About handles from ibv_open_qp: whether they can be reset and destroyed, and get async events.
   bool opened_qps_are_whole = true;
   bool openers_get_events = true;

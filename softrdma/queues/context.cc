@@ -26,6 +26,8 @@ int Destroy(Kind kind, void* object) {
       return DestroyCq(static_cast<ibv_cq*>(object));
     case Kind::kChannel:
       return DestroyCompChannel(static_cast<ibv_comp_channel*>(object));
+    case Kind::kMw:
+      return DeallocMw(static_cast<ibv_mw*>(object));
     case Kind::kMr:
       return DeregMr(static_cast<ibv_mr*>(object));
     case Kind::kXrcd:

@@ -22,7 +22,7 @@ namespace softrdma {
 
 struct Context : verbs_context {
   // An object comes before all that it can use.
-  enum class Kind { kQp, kSrq, kCq, kChannel, kMr, kXrcd, kPd };
+  enum class Kind { kQp, kSrq, kCq, kChannel, kMw, kMr, kXrcd, kPd };
 
   static Context& Of(ibv_context* base) { return *static_cast<Context*>(verbs_get_ctx(base)); }
 

@@ -83,6 +83,8 @@ void FillOperations(Context& extended) {
   ops.post_send = [](ibv_qp* qp, ibv_send_wr* request, ibv_send_wr** bad) {
     return Qp::Of(qp).PostSend(request, bad);
   };
+  ops.alloc_mw = AllocMw;
+  ops.dealloc_mw = DeallocMw;
   ops.post_recv = [](ibv_qp* qp, ibv_recv_wr* request, ibv_recv_wr** bad) {
     return Qp::Of(qp).PostReceive(request, bad);
   };
@@ -150,6 +152,10 @@ int QueryDevice(ibv_context* context, ibv_device_attr* attr) {
            .max_srq_sge = kMaxSges,
            .max_pkeys = 1,
            .phys_port_cnt = 1};
+  if (!injection.no_windows) {
+    attr->device_cap_flags |= profile.window_flags;
+    attr->max_mw = profile.window_flags == 0 ? 0 : kMaxWindows;
+  }
   if (!profile.has_srq) attr->max_srq = attr->max_srq_wr = attr->max_srq_sge = 0;
   if (Context::Of(context).has_xrc()) attr->device_cap_flags |= IBV_DEVICE_XRC;
   return 0;

@@ -49,7 +49,7 @@ uint64_t WholePages(uint64_t bytes) {
   return (bytes + page - 1) / page * page;
 }
 
-uint32_t Regions::Add(const ibv_pd* pd, uint64_t start, uint64_t length, bool writable) {
+uint32_t Regions::Add(const ibv_pd* pd, uint64_t start, uint64_t length, int access) {
   if (returned_.empty()) {
     if (next_ == kCapacity) return 0;
     returned_.push_back(next_++);
@@ -62,7 +62,8 @@ uint32_t Regions::Add(const ibv_pd* pd, uint64_t start, uint64_t length, bool wr
   entry.pd.store(pd, kRelaxed);
   entry.start.store(start, kRelaxed);
   entry.length.store(length, kRelaxed);
-  entry.writable.store(writable, kRelaxed);
+  entry.writable.store((access & IBV_ACCESS_LOCAL_WRITE) != 0, kRelaxed);
+  entry.takes_windows.store((access & IBV_ACCESS_MW_BIND) != 0, kRelaxed);
   entry.key.store(key, kRelease);
   return key;
 }
@@ -105,7 +106,7 @@ ibv_mr* RegMr(ibv_pd* pd, void* address, size_t length, int access) {
 
   Node& node = Node::Get();
   if (!node.Pin(node.registered_bytes, pinned)) return Null(ENOMEM);
-  const uint32_t key = node.regions.Add(pd, start, length, writable);
+  const uint32_t key = node.regions.Add(pd, start, length, access);
   const bool remote = key != 0 && (access & kRemoteAccess) != 0;
   const uint32_t rkey =
       remote ? node.remote_regions.Add(Pd::Of(pd).serial, start, length, access) : 0;
@@ -126,7 +127,7 @@ ibv_mr* RegMr(ibv_pd* pd, void* address, size_t length, int access) {
 int DeregMr(ibv_mr* mr) {
   Node& node = Node::Get();
   const std::lock_guard lock(node.control);
-  node.regions.Remove(mr->lkey);
+  if (!node.windows.RemoveRegion(mr->lkey)) return errno = EBUSY;
   if (mr->rkey != 0) node.remote_regions.Remove(mr->rkey);
   node.registered_bytes -= PinnedBytes(mr->addr, mr->length);
   --Pd::Of(mr->pd).users;

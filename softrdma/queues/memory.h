@@ -48,7 +48,7 @@ class Regions {
   static constexpr uint32_t kCapacity = 1U << 16;
 
   // Returns the key, or 0 if the table is full.
-  uint32_t Add(const ibv_pd* pd, uint64_t start, uint64_t length, bool writable);
+  uint32_t Add(const ibv_pd* pd, uint64_t start, uint64_t length, int access);
   void Remove(uint32_t key);
 
   bool Allows(const ibv_pd* pd, const ibv_sge& sge, bool write) const {
@@ -61,13 +61,21 @@ class Regions {
            (!write || entry.writable.load(kRelaxed));
   }
 
+  // For a key that Allows has accepted. The count is under the lock of the node's Windows.
+  bool TakesWindows(uint32_t key) const {
+    return entries_[key % kCapacity].takes_windows.load(kRelaxed);
+  }
+  uint32_t& BoundWindows(uint32_t key) { return entries_[key % kCapacity].bound_windows; }
+
  private:
   struct Entry {
     std::atomic<uint32_t> key;
     std::atomic<bool> writable;
+    std::atomic<bool> takes_windows;
     std::atomic<const ibv_pd*> pd;
     std::atomic<uint64_t> start;
     std::atomic<uint64_t> length;
+    uint32_t bound_windows;
   };
 
   // From calloc, so that only the pages in use are resident.

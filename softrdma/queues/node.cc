@@ -46,6 +46,7 @@ int Node::Open() {
   bell_ = fabric.OpenBell(kNodeBell, SOCK_NONBLOCK);
   if (!bell_) return errno;
   heap.emplace(arena());
+  PublishOwner(tables());
   door_.emplace(loop, std::move(listener), fabric.self());
   if (const int error = loop.Open()) return error;
   if (const int error = door_->Open()) return error;

@@ -1,8 +1,8 @@
 // The device as one process sees it.
 //
 // Locks, outermost first: Node::control, which every set-up call and the device's thread hold; a
-// CQ's poll lock or a QP's send lock; a receive queue's lock; a CQ's entry lock. Posting and
-// polling never take the first.
+// CQ's poll lock or a QP's send lock; a receive queue's lock, or that of the windows; a CQ's
+// entry lock. Posting and polling never take the first.
 
 #ifndef SOFTRDMA_QUEUES_NODE_H_
 #define SOFTRDMA_QUEUES_NODE_H_
@@ -19,6 +19,7 @@
 #include "softrdma/queues/context.h"
 #include "softrdma/queues/memory.h"
 #include "softrdma/queues/remote_memory.h"
+#include "softrdma/queues/windows.h"
 #include "softrdma/shm/arena.h"
 #include "softrdma/shm/fabric.h"
 #include "softrdma/shm/layout.h"
@@ -83,7 +84,7 @@ class Node final : public Watcher {
   // Has the device's thread look for what senders or pollers have done to this node's queues.
   void RingSelf() { fabric.Ring(arena().id(), kNodeBell); }
 
-  // The rest needs `control`, except for `fabric`, `regions.Allows` and the atomics.
+  // The rest needs `control`, except for `fabric`, `regions.Allows`, `windows` and the atomics.
 
   // Never 0, and not repeated for a billion calls.
   uint32_t NextSerial();
@@ -105,6 +106,7 @@ class Node final : public Watcher {
   std::optional<Heap> heap;
   Regions regions;
   RemoteRegions remote_regions{fabric};
+  Windows windows{fabric, regions};
   Targets targets{loop, fabric};
   IndexPool qp_indexes{kTableSize};
   IndexPool queue_indexes{kTableSize};
@@ -120,6 +122,7 @@ class Node final : public Watcher {
   std::atomic<uint64_t> rnr_waits = 0;
   std::atomic<uint64_t> transport_retries = 0;
   std::atomic<uint64_t> changed_send_buffers = 0;
+  std::atomic<uint64_t> read_bytes = 0;
 
  private:
   int Open();

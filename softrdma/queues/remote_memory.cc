@@ -14,57 +14,90 @@
 namespace softrdma {
 namespace {
 
-bool Allows(const RegionRecord& region, uint32_t pd, const RemoteAddress& far, uint32_t length) {
-  if (far.key == 0 || region.key.load() != far.key) return false;
-  const uint64_t offset = far.address - region.start.load(kRelaxed);
-  const uint64_t size = region.length.load(kRelaxed);
-  return region.pd.load(kRelaxed) == pd && (region.access.load(kRelaxed) & far.access) != 0 &&
-         offset <= size && length <= size - offset;
-}
+// The record that a key names: a region's, or a window's.
+class Target {
+ public:
+  Target(Arena& owner, uint32_t key) {
+    if ((key & kWindowBit) == 0) {
+      region_ = &owner.tables().regions[key % kMaxRemoteRegions];
+    } else if (auto* const table =
+                   owner.At<WindowRecord>(owner.tables().windows.load(), kWindowTableBytes)) {
+      window_ = &table[WindowIndex(key)];
+      region_ = &window_->region;
+      binding_ = window_->bindings.load();
+    }
+  }
+
+  // For a window, false also once it has been bound anew.
+  bool Allows(const Responder& responder, const RemoteAddress& far, uint32_t length) const {
+    if (region_ == nullptr || far.key == 0 || region_->key.load() != far.key) return false;
+    const uint64_t offset = far.address - region_->start.load();
+    const uint64_t size = region_->length.load();
+    return region_->pd.load() == responder.pd && (region_->access.load() & far.access) != 0 &&
+           offset <= size && length <= size - offset &&
+           (window_ == nullptr || (window_->qp_number.load() == responder.qp_number &&
+                                   window_->bindings.load() == binding_));
+  }
+
+  RegionRecord& region() const { return *region_; }
+
+ private:
+  RegionRecord* region_ = nullptr;
+  WindowRecord* window_ = nullptr;
+  uint32_t binding_ = 0;
+};
 
 }  // namespace
 
-uint32_t RemoteRegions::Add(uint32_t pd, uint64_t start, uint64_t length, int access) {
-  Tables& tables = fabric_.self()->tables();
-  if (next_ == 0) {
-    tables.owner.process.store(getpid());
-    tables.owner.mark.store(Pack(RandomBits(), RandomBits() | 1));
-    tables.owner.mark_address.store(reinterpret_cast<uintptr_t>(&tables.owner.mark));
-  }
-  if (returned_.empty()) {
-    if (next_ == kMaxRemoteRegions) return 0;
-    returned_.push_back(next_++);
-  }
-  const uint32_t index = returned_.back();
-  returned_.pop_back();
-  generation_ = generation_ % (UINT32_MAX / kMaxRemoteRegions) + 1;
-  const uint32_t key = generation_ * kMaxRemoteRegions + index;
-  RegionRecord& region = tables.regions[index];
-  region.pd.store(pd, kRelaxed);
-  region.access.store(access, kRelaxed);
-  region.start.store(start, kRelaxed);
-  region.length.store(length, kRelaxed);
-  region.key.store(key);
-  return key;
+void Grant(RegionRecord& record, uint32_t key, uint32_t pd, uint64_t start, uint64_t length,
+           int access) {
+  record.pd.store(pd, kRelaxed);
+  record.access.store(access, kRelaxed);
+  record.start.store(start, kRelaxed);
+  record.length.store(length, kRelaxed);
+  record.key.store(key, kRelease);
 }
 
-void RemoteRegions::Remove(uint32_t key) {
-  RegionRecord& region = fabric_.self()->tables().regions[key % kMaxRemoteRegions];
-  region.key.store(0);
-  for (std::atomic<NodeId>& place : region.writers) {
+void Revoke(Fabric& fabric, RegionRecord& record) {
+  record.key.store(0);
+  for (std::atomic<NodeId>& place : record.writers) {
     for (NodeId writer = place.load(); writer != 0; writer = place.load()) {
-      if (fabric_.IsAlive(writer)) {
+      if (fabric.IsAlive(writer)) {
         std::this_thread::sleep_for(std::chrono::microseconds(50));
       } else {
         place.compare_exchange_strong(writer, 0);
       }
     }
   }
+}
+
+void PublishOwner(Tables& tables) {
+  tables.owner.process.store(getpid());
+  tables.owner.mark.store(Pack(RandomBits(), RandomBits() | 1));
+  tables.owner.mark_address.store(reinterpret_cast<uintptr_t>(&tables.owner.mark));
+}
+
+uint32_t RemoteRegions::Add(uint32_t pd, uint64_t start, uint64_t length, int access) {
+  if (returned_.empty()) {
+    if (next_ == kMaxRemoteRegions) return 0;
+    returned_.push_back(next_++);
+  }
+  const uint32_t index = returned_.back();
+  returned_.pop_back();
+  generation_ = generation_ % (kWindowBit / kMaxRemoteRegions - 1) + 1;
+  const uint32_t key = generation_ * kMaxRemoteRegions + index;
+  Grant(fabric_.self()->tables().regions[index], key, pd, start, length, access);
+  return key;
+}
+
+void RemoteRegions::Remove(uint32_t key) {
+  Revoke(fabric_, fabric_.self()->tables().regions[key % kMaxRemoteRegions]);
   returned_.push_back(key % kMaxRemoteRegions);
 }
 
 // In another pid namespace the owner's number names some other process, which lacks the mark.
-bool RemoteCopier::Identify(const Arena& owner) {
+bool RemoteCopier::CanReach(const Arena& owner) {
+  if (injection.no_peer_memory) return false;
   if (node_ == owner.id()) return true;
   const OwnerRecord& record = owner.tables().owner;
   uint64_t mark = 0;
@@ -90,30 +123,31 @@ RemoteCopier::Result RemoteCopier::Transfer(const RemoteAddress& far,
                                                                            : Result::kUnreachable;
 }
 
-RemoteCopier::Result RemoteCopier::Copy(const Arena& owner, uint32_t pd, const RemoteAddress& far,
-                                        std::span<const ibv_sge> parts, uint32_t length) {
+RemoteCopier::Result RemoteCopier::Copy(Arena& owner, const Responder& responder,
+                                        const RemoteAddress& far, std::span<const ibv_sge> parts,
+                                        uint32_t length) {
   if (length == 0) return Result::kDone;  // No card looks at the key then.
-  RegionRecord& region = owner.tables().regions[far.key % kMaxRemoteRegions];
-  if (!Allows(region, pd, far, length)) return Result::kDenied;
-  if (!Identify(owner)) return Result::kUnreachable;
+  const Target target(owner, far.key);
+  const auto allowed = [&] { return target.Allows(responder, far, length); };
+  if (!allowed()) return Result::kDenied;
+  if (!CanReach(owner)) return Result::kUnreachable;
 
   if (far.access == IBV_ACCESS_REMOTE_READ) {
     // A reader holds up nobody. If the key went meanwhile, the bytes may be something else's.
     const Result result = Transfer(far, parts, length);
-    if (region.key.load() == far.key) return result;
+    if (allowed()) return result;
     for (const ibv_sge& part : parts)
       std::memset(reinterpret_cast<void*>(part.addr), 0, part.length);
     return Result::kDenied;
   }
-  // Either Remove sees this writer and waits, or the writer sees that the key has gone.
-  for (std::atomic<NodeId>& place : region.writers) {
+  // Either Revoke sees this writer and waits, or the writer sees that the key has gone.
+  for (std::atomic<NodeId>& place : target.region().writers) {
     NodeId other = place.load();
     if ((other != 0 && fabric_.IsAlive(other)) ||
         !place.compare_exchange_strong(other, fabric_.self()->id())) {
       continue;
     }
-    const Result result =
-        region.key.load() == far.key ? Transfer(far, parts, length) : Result::kDenied;
+    const Result result = allowed() ? Transfer(far, parts, length) : Result::kDenied;
     place.store(0);
     return result;
   }

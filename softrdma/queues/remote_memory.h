@@ -18,6 +18,15 @@ namespace softrdma {
 
 inline constexpr int kRemoteAccess = IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE;
 
+// Opens a record to peers, and closes it. Once Revoke returns, nothing is written under the
+// record's key, and no read with it succeeds.
+void Grant(RegionRecord& record, uint32_t key, uint32_t pd, uint64_t start, uint64_t length,
+           int access);
+void Revoke(Fabric& fabric, RegionRecord& record);
+
+// Tells peers which process has the memory of this node, whose tables these are.
+void PublishOwner(Tables& tables);
+
 // The owner's side. It needs the control mutex.
 class RemoteRegions {
  public:
@@ -25,7 +34,6 @@ class RemoteRegions {
 
   // Returns the remote key, or 0 if the table is full.
   uint32_t Add(uint32_t pd, uint64_t start, uint64_t length, int access);
-  // Once it returns, nothing is written to the region, and no read of it succeeds.
   void Remove(uint32_t key);
 
  private:
@@ -42,6 +50,12 @@ struct RemoteAddress {
   int access;  // IBV_ACCESS_REMOTE_READ or IBV_ACCESS_REMOTE_WRITE.
 };
 
+// The QP through which a READ or a WRITE arrives, and the protection domain that it is checked in.
+struct Responder {
+  uint32_t qp_number;
+  uint32_t pd;
+};
+
 // The requester's side. Not thread-safe.
 class RemoteCopier {
  public:
@@ -54,12 +68,14 @@ class RemoteCopier {
 
   explicit RemoteCopier(Fabric& fabric) : fabric_(fabric) {}
 
-  // `pd` is the protection domain of the responder, and `length` the sum of `parts`.
-  Result Copy(const Arena& owner, uint32_t pd, const RemoteAddress& far,
+  // Whether the kernel lets this process at the memory of that node.
+  bool CanReach(const Arena& owner);
+
+  // `length` is the sum of `parts`.
+  Result Copy(Arena& owner, const Responder& responder, const RemoteAddress& far,
               std::span<const ibv_sge> parts, uint32_t length);
 
  private:
-  bool Identify(const Arena& owner);
   Result Transfer(const RemoteAddress& far, std::span<const ibv_sge> parts, uint32_t length) const;
 
   Fabric& fabric_;

@@ -266,7 +266,7 @@ Answer Route::Fill(const Destination& to, const Message& message, uint64_t statu
   }
   const uint32_t pd = (xrc_ ? to.arena->tables().queues[to.queue].pd : responder.pd).load();
   using Result = RemoteCopier::Result;
-  const Result result = copier_.Copy(*to.arena, pd, far, message.parts, message.length);
+  const Result result = copier_.Copy(*to.arena, {peer_, pd}, far, message.parts, message.length);
   if (result == Result::kDone) return Answer::kAck;
   if (result == Result::kDenied) return Answer::kAccessDenied;
   return result == Result::kBusy || !to.arena->alive() ? Answer::kSilence : Answer::kRemoteError;

@@ -126,7 +126,6 @@ int SendQueue::Enqueue(const ibv_send_wr& request) {
   if (StateOf(record_.status.load(kRelaxed)) < IBV_QPS_RTS) return EINVAL;
   const bool is_read = request.opcode == IBV_WR_RDMA_READ;
   const bool is_send = request.opcode == IBV_WR_SEND || request.opcode == IBV_WR_SEND_WITH_IMM;
-  if (!is_send && !is_read && request.opcode != IBV_WR_RDMA_WRITE) return EOPNOTSUPP;
   if (static_cast<uint32_t>(request.num_sge) > cap_.max_send_sge) return EINVAL;
   if (posted_ - retired_.load(kAcquire) >= cap_.max_send_wr) return ENOMEM;
   const std::span<const ibv_sge> parts(request.sg_list, request.num_sge);
@@ -146,10 +145,9 @@ int SendQueue::Enqueue(const ibv_send_wr& request) {
   send.part_count = static_cast<uint32_t>(parts.size());
   send.flags = request.send_flags;
   send.fault = 0;
-  send.far.access = 0;
+  send.opcode = IBV_WC_SEND;
   if (!is_send) [[unlikely]] {
-    send.far = {request.wr.rdma.remote_addr, request.wr.rdma.rkey,
-                is_read ? IBV_ACCESS_REMOTE_READ : IBV_ACCESS_REMOTE_WRITE};
+    if (const int error = Describe(request, send)) return error;
   }
   send.has_immediate = request.opcode == IBV_WR_SEND_WITH_IMM;
   if (injection.on_data_path.load(kRelaxed)) [[unlikely]] {
@@ -167,10 +165,47 @@ int SendQueue::Enqueue(const ibv_send_wr& request) {
   return 0;
 }
 
+// Adds what a request other than a SEND needs, or returns the error that refuses it.
+[[gnu::noinline]] int SendQueue::Describe(const ibv_send_wr& request, Send& send) {
+  switch (request.opcode) {
+    case IBV_WR_RDMA_READ:
+      send.opcode = IBV_WC_RDMA_READ;
+      send.far = {request.wr.rdma.remote_addr, request.wr.rdma.rkey, IBV_ACCESS_REMOTE_READ};
+      return 0;
+    case IBV_WR_RDMA_WRITE:
+      send.opcode = IBV_WC_RDMA_WRITE;
+      send.far = {request.wr.rdma.remote_addr, request.wr.rdma.rkey, IBV_ACCESS_REMOTE_WRITE};
+      return 0;
+    case IBV_WR_LOCAL_INV:
+      send.opcode = IBV_WC_LOCAL_INV;
+      send.far = {.key = request.invalidate_rkey};
+      return request.num_sge == 0 ? 0 : EINVAL;
+    case IBV_WR_BIND_MW: {
+      const ibv_mw_bind_info& info = request.bind_mw.bind_info;
+      // librxe refuses the first two, and libmlx5 a window above 2 GiB.
+      if (request.num_sge != 0 || request.imm_data != 0 || request.bind_mw.mw == nullptr ||
+          info.mr == nullptr) {
+        return EINVAL;
+      }
+      if (info.length > 1U << 31 || (info.mw_access_flags & IBV_ACCESS_ZERO_BASED) != 0) {
+        return EOPNOTSUPP;
+      }
+      send.opcode = IBV_WC_BIND_MW;
+      send.far = {info.addr, request.bind_mw.mw->rkey, static_cast<int>(info.mw_access_flags)};
+      send.length = static_cast<uint32_t>(info.length);
+      send.region_key = info.mr->lkey;
+      send.new_tag = static_cast<uint8_t>(request.bind_mw.rkey);
+      return 0;
+    }
+    default:
+      return EOPNOTSUPP;
+  }
+}
+
 // An inline send's buffers are the caller's again when Post returns.
 void SendQueue::KeepInlineData(uint32_t count) {
   Send& send = SendAt(count);
-  if ((send.flags & IBV_SEND_INLINE) == 0 || send.length == 0) return;
+  if ((send.flags & IBV_SEND_INLINE) == 0 || send.part_count == 0 || send.length == 0) return;
   std::byte* const start = &inline_data_[size_t{count & mask_} * cap_.max_inline_data];
   std::byte* end = start;
   for (const ibv_sge& part : PartsAt(count)) {
@@ -206,10 +241,20 @@ bool SendQueue::Attempt() {
     return true;
   }
   const std::span<const ibv_sge> parts = PartsAt(finished_);
-  const bool is_read = send.far.access == IBV_ACCESS_REMOTE_READ;
-  if (is_read && !may_read_) [[unlikely]] {
-    Finish(IBV_WC_LOC_QP_OP_ERR);
-    return true;
+  const bool is_read = send.opcode == IBV_WC_RDMA_READ;
+  if (send.opcode != IBV_WC_SEND) [[unlikely]] {
+    if (is_read && !may_read_) {
+      Finish(IBV_WC_LOC_QP_OP_ERR);
+      return true;
+    }
+    if (send.opcode == IBV_WC_BIND_MW || send.opcode == IBV_WC_LOCAL_INV) {
+      if (!ChangeWindow(send)) {
+        Finish(IBV_WC_MW_BIND_ERR);
+      } else {
+        send.fault == kLoseAck ? Break(IBV_EVENT_QP_FATAL) : Finish(IBV_WC_SUCCESS);
+      }
+      return true;
+    }
   }
   if ((send.flags & IBV_SEND_INLINE) == 0 && !IsRegistered(parts, is_read)) {
     Finish(IBV_WC_LOC_PROT_ERR);
@@ -221,9 +266,10 @@ bool SendQueue::Attempt() {
                                         .immediate = send.immediate,
                                         .has_immediate = send.has_immediate,
                                         .solicited = (send.flags & IBV_SEND_SOLICITED) != 0,
-                                        .far = send.far.access != 0 ? &send.far : nullptr});
+                                        .far = send.opcode != IBV_WC_SEND ? &send.far : nullptr});
   switch (answer) {
     case Answer::kAck:
+      if (is_read) node_.read_bytes += send.length;
       send.fault == kLoseAck ? Break(IBV_EVENT_QP_FATAL) : Finish(IBV_WC_SUCCESS);
       return true;
     case Answer::kInvalidRequest:
@@ -244,6 +290,16 @@ bool SendQueue::Attempt() {
     default:
       return WaitOrGiveUp(answer);
   }
+}
+
+[[gnu::noinline]] bool SendQueue::ChangeWindow(const Send& send) {
+  if (send.opcode == IBV_WC_LOCAL_INV)
+    return node_.windows.Invalidate(pd_, qp_number_, send.far.key);
+  return node_.windows.Bind(pd_, qp_number_,
+                            {.window_key = send.far.key,
+                             .new_tag = send.new_tag,
+                             .access = send.far.access,
+                             .range = {send.far.address, send.length, send.region_key}});
 }
 
 // Pauses grow with the wait, so that a long one costs little CPU. True if it gave up.
@@ -296,12 +352,10 @@ void SendQueue::Finish(ibv_wc_status status) {
     return;
   }
   completed_ = true;
-  const bool is_read = send.far.access == IBV_ACCESS_REMOTE_READ;
-  const ibv_wc_opcode one_sided = is_read ? IBV_WC_RDMA_READ : IBV_WC_RDMA_WRITE;
   cq_.Push({.wc = {.wr_id = send.wr_id,
                    .status = status,
-                   .opcode = send.far.access == 0 ? IBV_WC_SEND : one_sided,
-                   .byte_len = is_read ? send.length : 0,
+                   .opcode = static_cast<ibv_wc_opcode>(send.opcode),
+                   .byte_len = send.opcode == IBV_WC_RDMA_READ ? send.length : 0,
                    .qp_num = qp_number_},
             .sender = this,
             .send_count = finished_});

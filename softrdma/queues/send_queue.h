@@ -48,13 +48,16 @@ class SendQueue final : public Watcher {
     uint64_t wr_id;
     uint64_t fingerprint;
     Clock::time_point not_before;
-    RemoteAddress far;  // Its access is 0 for a SEND.
+    RemoteAddress far;  // Not for a SEND. For a window: its new start, its old key, its rights.
     uint32_t length;
     uint32_t srq_number;
     uint32_t immediate;
     uint32_t part_count;
     unsigned flags;
     int fault;
+    uint32_t region_key;  // Only a bind has these two.
+    uint8_t new_tag;
+    uint8_t opcode;  // An ibv_wc_opcode.
     bool has_immediate;
     bool fingerprinted;
   };
@@ -73,9 +76,11 @@ class SendQueue final : public Watcher {
   std::span<ibv_sge> PartsAt(uint32_t count);
   bool IsRegistered(std::span<const ibv_sge> parts, bool writable = false) const;
   int Enqueue(const ibv_send_wr& request);
+  static int Describe(const ibv_send_wr& request, Send& send);
   void KeepInlineData(uint32_t count);
   void Run();
   bool Attempt();
+  bool ChangeWindow(const Send& send);
   bool WaitOrGiveUp(Answer answer);
   void RetryAt(Clock::time_point time);
   void Finish(ibv_wc_status status);

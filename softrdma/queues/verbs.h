@@ -26,6 +26,8 @@ ibv_pd* AllocPd(ibv_context* context);
 int DeallocPd(ibv_pd* pd);
 ibv_mr* RegMr(ibv_pd* pd, void* address, size_t length, int access);
 int DeregMr(ibv_mr* mr);
+ibv_mw* AllocMw(ibv_pd* pd, ibv_mw_type type);
+int DeallocMw(ibv_mw* mw);
 
 // Completions.
 ibv_comp_channel* CreateCompChannel(ibv_context* context);

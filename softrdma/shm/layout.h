@@ -29,6 +29,7 @@ inline constexpr uint32_t kMask24 = 0xffffff;
 inline constexpr uint32_t kMaxCqs = 4096;
 inline constexpr uint32_t kMaxHolders = 256;
 inline constexpr uint32_t kMaxRemoteRegions = 16384;
+inline constexpr uint32_t kMaxWindows = 1U << 16;
 inline constexpr uint32_t kMaxMessageBytes = 1U << 30;
 inline constexpr uint32_t kNone = UINT32_MAX;
 
@@ -178,6 +179,19 @@ struct RegionRecord {
   std::atomic<uint64_t> length;
 };
 
+// A memory window. While it is bound, `region` is what it gives access to.
+struct alignas(kCacheLine) WindowRecord {
+  RegionRecord region;
+  std::atomic<uint32_t> qp_number;  // The only QP through which it can be reached.
+  std::atomic<uint32_t> bindings;   // How often it has been bound: its keys repeat.
+};
+inline constexpr size_t kWindowTableBytes = kMaxWindows * sizeof(WindowRecord);
+
+// A window's key has this bit, which no region's has; then its index; then a byte of the user's.
+inline constexpr uint32_t kWindowBit = 1U << 31;
+inline uint32_t WindowKey(uint32_t index, uint8_t tag) { return kWindowBit | index << 8 | tag; }
+inline uint32_t WindowIndex(uint32_t key) { return (key >> 8) % kMaxWindows; }
+
 // The process in whose memory those regions are. It has `mark` at `mark_address`.
 struct OwnerRecord {
   std::atomic<int32_t> process;
@@ -196,6 +210,7 @@ struct Tables {
   std::array<Holders, kTableSize> holders;
   OwnerRecord owner;
   std::array<RegionRecord, kMaxRemoteRegions> regions;
+  std::atomic<Ref> windows;  // kMaxWindows records, from when the first is allocated.
 };
 
 // Builds that have this layout talk to each other. A field may be added in padding, where an older

@@ -32,7 +32,7 @@ class KeyInUse : public ::testing::Test {
       theirs_.replace(0, 6, "secret");
     });
     return RemoteCopier(node_.fabric)
-        .Copy(node_.arena(), kPd, {address, key, access}, {&part, 1}, part.length);
+        .Copy(node_.arena(), {.pd = kPd}, {address, key, access}, {&part, 1}, part.length);
   }
 
   const Station starts_the_device_;

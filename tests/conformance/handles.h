@@ -34,6 +34,11 @@ struct DomainCloser {
   void operator()(ibv_xrcd* domain) const { ibv_close_xrcd(domain); }
 };
 
+// So is ibv_dealloc_mw.
+struct WindowFreer {
+  void operator()(ibv_mw* window) const { ibv_dealloc_mw(window); }
+};
+
 inline void DestroyIdAndQp(rdma_cm_id* id) {
   if (id->qp != nullptr) rdma_destroy_qp(id);
   rdma_destroy_id(id);
@@ -44,6 +49,7 @@ using Context = std::unique_ptr<ibv_context, Destroyer<ibv_close_device>>;
 using Cq = std::unique_ptr<ibv_cq, Destroyer<ibv_destroy_cq>>;
 using Id = std::unique_ptr<rdma_cm_id, Destroyer<DestroyIdAndQp>>;
 using Mr = std::unique_ptr<ibv_mr, Destroyer<ibv_dereg_mr>>;
+using Mw = std::unique_ptr<ibv_mw, WindowFreer>;
 using Pd = std::unique_ptr<ibv_pd, Destroyer<ibv_dealloc_pd>>;
 using Qp = std::unique_ptr<ibv_qp, Destroyer<ibv_destroy_qp>>;
 using Srq = std::unique_ptr<ibv_srq, Destroyer<ibv_destroy_srq>>;
