@@ -68,7 +68,10 @@ CmEvent Manager::Await(rdma_cm_event_type type) const {
   rdma_cm_event* event = nullptr;
   MUST(rdma_get_cm_event(channel(), &event));
   const rdma_cm_event_type came = event->event;
-  CmEvent kept{.id = event->id, .status = event->status};
+  CmEvent kept{.id = event->id,
+               .status = event->status,
+               .responder_resources = event->param.conn.responder_resources,
+               .initiator_depth = event->param.conn.initiator_depth};
   if (const rdma_conn_param& sent = event->param.conn; sent.private_data != nullptr) {
     kept.private_data.assign(static_cast<const char*>(sent.private_data), sent.private_data_len);
   }

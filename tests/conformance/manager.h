@@ -25,6 +25,8 @@ struct CmEvent {
   rdma_cm_id* id;
   int status;
   std::string private_data;
+  uint8_t responder_resources = 0;
+  uint8_t initiator_depth = 0;
 };
 
 class Manager {

@@ -1,56 +1,13 @@
 // RDMA READ and WRITE: what they move, and each check that stands before a peer's memory.
 
-#include <array>
+#include "tests/conformance/one_sided.h"
+
 #include <string>
 
 #include "tests/conformance/fixtures.h"
 
 namespace conformance {
 namespace {
-
-constexpr int kEveryRight =
-    IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE;
-constexpr size_t kRegionBytes = 20'000;
-
-// Memory of the responder's, with a byte on each side that is not registered.
-struct Exposed {
-  explicit Exposed(ibv_pd* pd, int rights = kEveryRight) {
-    for (size_t i = 0; i < bytes.size(); ++i) bytes[i] = static_cast<char>('a' + i % 23);
-    region.reset(MUST(ibv_reg_mr(pd, &bytes[1], kRegionBytes, rights)));
-    key = region->rkey;
-  }
-  uint64_t At(int offset) const { return reinterpret_cast<uintptr_t>(&bytes[1 + offset]); }
-
-  std::string bytes = std::string(kRegionBytes + 2, '\0');
-  Mr region;
-  uint32_t key;
-};
-
-struct Request {
-  ibv_wr_opcode opcode;
-  uint64_t address;
-  uint32_t key;
-  uint32_t srq_number = 0;
-};
-
-ibv_wc Perform(Endpoint& from, const Qp& qp, std::vector<ibv_sge> pieces, const Request& what) {
-  ibv_send_wr request{.sg_list = pieces.data(),
-                      .num_sge = static_cast<int>(pieces.size()),
-                      .opcode = what.opcode,
-                      .send_flags = IBV_SEND_SIGNALED};
-  request.wr.rdma = {what.address, what.key};
-  request.qp_type.xrc.remote_srqn = what.srq_number;
-  ibv_send_wr* refused = nullptr;
-  MUST(ibv_post_send(qp.get(), &request, &refused));
-  return from.Completion();
-}
-
-ibv_qp_attr Permitting(ibv_qp_attr path, int rights = kEveryRight, uint8_t reads = 1) {
-  path.qp_access_flags = rights;
-  path.max_rd_atomic = 1;
-  path.max_dest_rd_atomic = reads;
-  return path;
-}
 
 class OneSided : public RcPair, public testing::WithParamInterface<ibv_wr_opcode> {
  protected:
@@ -66,7 +23,8 @@ class OneSided : public RcPair, public testing::WithParamInterface<ibv_wr_opcode
   ibv_wc_status Refusal(const Exposed& far, int offset = 0) {
     const std::string before = far.bytes;
     const ibv_sge mine = client_.Buffer("12345678");
-    const ibv_wc done = Perform(client_, sender_, {mine}, {GetParam(), far.At(offset), far.key});
+    const ibv_wc done =
+        Perform(client_, sender_.get(), {mine}, {GetParam(), far.At(offset), far.key});
     EXPECT_EQ(Endpoint::Contents(mine), "12345678");
     EXPECT_TRUE(far.bytes == before);
     EXPECT_TRUE(Reaches(sender_.get(), IBV_QPS_ERR));
@@ -85,7 +43,8 @@ TEST_P(OneSided, MovesAWholeRegionInPiecesAndTakesNoReceive) {
   const std::string ours = std::string(7, 'X') + std::string(kRegionBytes - 7, 'Y');
   const ibv_sge second = client_.Buffer(ours.substr(7));
   const ibv_sge first = client_.Buffer(ours.substr(0, 7));
-  const ibv_wc done = Perform(client_, sender_, {first, second}, {GetParam(), far.At(0), far.key});
+  const ibv_wc done =
+      Perform(client_, sender_.get(), {first, second}, {GetParam(), far.At(0), far.key});
   ASSERT_EQ(done.status, IBV_WC_SUCCESS);
   EXPECT_EQ(done.opcode, reads() ? IBV_WC_RDMA_READ : IBV_WC_RDMA_WRITE);
   if (reads()) {
@@ -140,7 +99,8 @@ TEST_P(OneSided, OnlyAReadNeedsResponderResources) {
     EXPECT_EQ(Refusal(far), IBV_WC_REM_INV_REQ_ERR);
   } else {
     EXPECT_EQ(
-        Perform(client_, sender_, {client_.Buffer("x")}, {GetParam(), far.At(0), far.key}).status,
+        Perform(client_, sender_.get(), {client_.Buffer("x")}, {GetParam(), far.At(0), far.key})
+            .status,
         IBV_WC_SUCCESS);
   }
 }
@@ -155,7 +115,8 @@ TEST_F(XrcOneSided, TakesTheKeysOfTheSrqThatTheRequestNames) {
   BringUp(initiator_.get(), Permitting(PathOf(client_id_.get(), target_->qp_num)));
   const ibv_sge mine = client_.Buffer("--");
   const auto read_by = [&](uint32_t srq) {
-    return Perform(client_, initiator_, {mine}, {IBV_WR_RDMA_READ, far.At(0), far.key, srq}).status;
+    return Perform(client_, initiator_.get(), {mine}, {IBV_WR_RDMA_READ, far.At(0), far.key, srq})
+        .status;
   };
   EXPECT_EQ(read_by(NumberOf(other.get())), IBV_WC_SUCCESS);
   EXPECT_EQ(Endpoint::Contents(mine), far.bytes.substr(1, 2));
