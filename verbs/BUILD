@@ -29,6 +29,7 @@ xrcbus_library(
         "device.cc",
         "memory.cc",
         "opened_target.cc",
+        "provider_records.cc",
         "queue_pair.cc",
         "queues.cc",
         "standard_descriptors.cc",
@@ -38,6 +39,7 @@ xrcbus_library(
         "device.h",
         "memory.h",
         "opened_target.h",
+        "provider_records.h",
         "queue_pair.h",
         "queues.h",
         "standard_descriptors.h",
@@ -60,6 +62,7 @@ xrcbus_test(
     name = "limits_test",
     srcs = [
         "limits_test.cc",
+        "provider_records_test.cc",
         "standard_descriptors_test.cc",
     ],
     deps = [

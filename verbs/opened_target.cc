@@ -71,25 +71,28 @@ absl::StatusOr<ibv_qp*> TargetOpener::OpenIn(Context& context, uint32_t number) 
   ibv_qp* qp = OpenHandle(device_.api(), context.domain, number);
   if (qp == nullptr) return device_.Failure("open a shared XRC target", errno);
   ++context.handles;
+  context.records.Add(qp);
   return qp;
 }
 
 absl::Status TargetOpener::ReplaceContext() {
   const Api& api = device_.api();
   const StandardDescriptorGuard guard;
-  Context next = {.context = {api.open_device(device_.context()->device), api.close_device}};
-  if (next.context == nullptr) return device_.Failure("open a context for XRC targets", errno);
+  auto next = std::make_unique<Context>();
+  next->context = {api.open_device(device_.context()->device), api.close_device};
+  if (next->context == nullptr) return device_.Failure("open a context for XRC targets", errno);
   ibv_xrcd_init_attr attr = {.comp_mask = IBV_XRCD_INIT_ATTR_FD | IBV_XRCD_INIT_ATTR_OFLAGS,
                              .fd = domain_fd_,
                              .oflags = O_CREAT};
-  next.domain = api.open_xrcd(next.context.get(), &attr);
-  if (next.domain == nullptr) return device_.Failure("open an XRC domain again", errno);
+  next->domain = api.open_xrcd(next->context.get(), &attr);
+  if (next->domain == nullptr) return device_.Failure("open an XRC domain again", errno);
+  next->records.Add(next->domain);
 
   // The old context holds each target until the new one does, so a number names the same target.
   std::vector<ibv_qp*> handles;
   handles.reserve(in_use_.size());
   for (const OpenedTarget* target : in_use_) {
-    XRCBUS_ASSIGN_OR_RETURN(handles.emplace_back(), OpenIn(next, target->number()));
+    XRCBUS_ASSIGN_OR_RETURN(handles.emplace_back(), OpenIn(*next, target->number()));
   }
   for (size_t i = 0; i < handles.size(); ++i) in_use_[i]->qp_ = handles[i];
   context_ = std::move(next);
@@ -98,10 +101,7 @@ absl::Status TargetOpener::ReplaceContext() {
 
 void TargetOpener::Drop(OpenedTarget* target) {
   std::erase(in_use_, target);
-  if (!in_use_.empty() || !context_) return;
-  // Only this frees rdma-core's record of the domain.
-  if (context_->handles == 0) device_.api().close_xrcd(context_->domain);
-  context_.reset();
+  if (in_use_.empty()) context_.reset();
 }
 
 }  // namespace xrcbus::verbs

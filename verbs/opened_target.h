@@ -6,9 +6,6 @@
 //
 //     TargetOpener opener(device, domain_file);
 //     XRCBUS_ASSIGN_OR_RETURN(std::unique_ptr<OpenedTarget> target, opener.Open(number));
-//
-// rdma-core frees its own record of a handle only in ibv_destroy_qp, so on a card each handle
-// leaves about a kilobyte of heap behind. Keep a handle for as long as its target is in use.
 
 #ifndef XRCBUS_VERBS_OPENED_TARGET_H_
 #define XRCBUS_VERBS_OPENED_TARGET_H_
@@ -22,6 +19,7 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "verbs/device.h"
+#include "verbs/provider_records.h"
 
 namespace xrcbus::verbs {
 
@@ -67,8 +65,9 @@ class TargetOpener {
   friend class OpenedTarget;
 
   struct Context {
-    Owned<ibv_context> context;
-    ibv_xrcd* domain;  // Goes with the context: it cannot be closed while it has handles.
+    ProviderRecords records;
+    Owned<ibv_context> context = {nullptr, nullptr};
+    ibv_xrcd* domain = nullptr;  // Goes with the context: it cannot be closed while it has handles.
     size_t handles = 0;
   };
 
@@ -78,7 +77,7 @@ class TargetOpener {
 
   Device& device_;
   const int domain_fd_;
-  std::optional<Context> context_;
+  std::unique_ptr<Context> context_;
   std::vector<OpenedTarget*> in_use_;
 };
 

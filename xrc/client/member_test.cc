@@ -30,8 +30,6 @@ constexpr uint32_t kInitiator = 77;
 constexpr int kRepairs = 10'000;
 // The allocator's caches, and the handles that wait for their context to be replaced.
 constexpr int64_t kHeapSlack = 32 << 10;
-// libmlx5 cannot be made to free its record of an opened handle; see verbs/opened_target.h.
-constexpr int64_t kProviderBytesPerTarget = 1200;
 
 int64_t Descriptors() {
   return std::distance(std::filesystem::directory_iterator("/proc/self/fd"), {});
@@ -165,7 +163,7 @@ INSTANTIATE_TEST_SUITE_P(By, ManyRepairs,
                          testing::Values(Helper::kItsMaker, Helper::kEachInTurn,
                                          Helper::kAMakerThatForgets));
 
-TEST_P(ManyRepairs, LeakNothingThatCanBeFreed) {
+TEST_P(ManyRepairs, LeakNothing) {
   RepairOften(100);
   const int64_t descriptors = Descriptors();
   const int64_t heap = HeapBytes();
@@ -174,7 +172,7 @@ TEST_P(ManyRepairs, LeakNothingThatCanBeFreed) {
   EXPECT_EQ(replaced, GetParam() == Helper::kItsMaker ? 0 : kRepairs);
   EXPECT_EQ(Descriptors(), descriptors);
   EXPECT_LE(TargetHandles(), verbs::TargetOpener::kMinDropped + 3);
-  EXPECT_LE(grown, kHeapSlack + (test::OnMlx5Model() ? replaced * kProviderBytesPerTarget : 0));
+  EXPECT_LE(grown, kHeapSlack);
   RecordProperty("heap_growth_bytes", std::to_string(grown));
 }
 
