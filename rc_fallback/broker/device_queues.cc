@@ -65,7 +65,8 @@ absl::Status DeviceQueues::Fill(ShardQueues& queues, const BrokerOptions& option
   return queues.receives->Fill(queues.srq->get());
 }
 
-absl::StatusOr<std::unique_ptr<HomeQueuePair>> DeviceQueues::Connect(verbs::CmId& id, size_t home,
+absl::StatusOr<std::unique_ptr<HomeQueuePair>> DeviceQueues::Connect(const verbs::Path& path,
+                                                                     size_t home,
                                                                      const BrokerOptions& options) {
   auto pair = std::make_unique<HomeQueuePair>();
   pair->device = shared_from_this();
@@ -84,7 +85,6 @@ absl::StatusOr<std::unique_ptr<HomeQueuePair>> DeviceQueues::Connect(verbs::CmId
   XRCBUS_ASSIGN_OR_RETURN(
       pair->qp, verbs::QueuePair::CreateRc(*device_, *queues.cq, queues.srq.get(), kSendDepth,
                                            queues.srq ? 0 : kOwnReceives));
-  XRCBUS_ASSIGN_OR_RETURN(const verbs::Path path, id.GetPath());
   XRCBUS_RETURN_IF_ERROR(pair->qp->ConnectRc(path));
   if (pair->receives != nullptr) XRCBUS_RETURN_IF_ERROR(pair->receives->Fill(pair->qp->get()));
   return pair;

@@ -45,11 +45,11 @@ struct ShardQueues {
   std::unique_ptr<core::SendPool> sends;
   std::unique_ptr<core::ReceivePool> receives;  // These two are null where there is no SRQ.
   std::unique_ptr<verbs::SharedReceiveQueue> srq;
-  size_t own_queues = 0;  // Then, how many connections have room in the CQ. The coordinator's.
+  size_t own_queues = 0;  // Then, how many connections have room in the CQ. The firmware thread's.
   bool removed = false;   // The CQ is polled no more.
 };
 
-// A connection's queue pair, with what must outlive it. The coordinator's thread makes and destroys
+// A connection's queue pair, with what must outlive it. The firmware thread makes and destroys
 // it, and the home shard uses it in between.
 struct HomeQueuePair {
   ~HomeQueuePair();
@@ -69,8 +69,8 @@ class DeviceQueues : public std::enable_shared_from_this<DeviceQueues> {
   absl::Status Open(const verbs::CmId& id, const BrokerOptions& options, size_t shards,
                     uint32_t index);
 
-  // Gives one that is ready for `id`, a connect request, to be accepted.
-  absl::StatusOr<std::unique_ptr<HomeQueuePair>> Connect(verbs::CmId& id, size_t home,
+  // Gives one that is ready for the connect request with that `path` to be accepted.
+  absl::StatusOr<std::unique_ptr<HomeQueuePair>> Connect(const verbs::Path& path, size_t home,
                                                          const BrokerOptions& options);
 
   verbs::Device& device() const { return *device_; }

@@ -5,14 +5,23 @@
 namespace xrcbus::rc_fallback {
 
 RcEndpoint::RcEndpoint(Accepted accepted) : accepted_(std::move(accepted)) {
-  accepted_.transport.endpoints_[id().get()] = this;
+  RcTransport& owner = accepted_.transport;
+  owner.endpoints_[id().get()] = this;
+  maker_ = std::make_unique<PairMaker>(
+      id().get(), accepted_.path.epoch,
+      core::Recipient<PairMaker::Owner>(owner.context().coordinator, owner),
+      owner.WorkerAt(accepted_.home));
+  core::Recipient(owner.firmware().mailbox(), *maker_)
+      .Post(PairMaker::Make{accepted_.device, accepted_.home, accepted_.route, &owner.options()});
 }
 
 RcEndpoint::~RcEndpoint() {
   accepted_.transport.endpoints_.erase(id().get());
   id().Disconnect();
-  accepted_.qp.Fail();
-  accepted_.transport.WorkerAt(accepted_.home).Post(RcWorker::RemovePeer{accepted_.path.epoch});
+  maker_->Cancel();
+  const std::shared_ptr<core::Mailbox>& firmware = accepted_.transport.firmware().mailbox();
+  core::Recipient(firmware, *maker_).Post(PairMaker::End{});
+  firmware->Dispose(std::move(maker_));
 }
 
 core::BrokerTransport& RcEndpoint::transport() const { return accepted_.transport; }

@@ -25,7 +25,7 @@ bool HasLingered(RcPeers::Peer& peer, core::Time now) {
 
 }  // namespace
 
-RcPeers::Peer::Peer(uint64_t connection_epoch, std::unique_ptr<HomeQueuePair> home,
+RcPeers::Peer::Peer(uint64_t connection_epoch, std::shared_ptr<HomeQueuePair> home,
                     core::FramePool& frames)
     : epoch(connection_epoch),
       queues(*home->queues),
@@ -33,7 +33,7 @@ RcPeers::Peer::Peer(uint64_t connection_epoch, std::unique_ptr<HomeQueuePair> ho
       link(*pair->qp, *queues.sends, core::SendQueue::Signal::kEveryChain),
       relay(link, frames) {}
 
-void RcPeers::Add(uint64_t epoch, std::unique_ptr<HomeQueuePair> pair) {
+void RcPeers::Add(uint64_t epoch, std::shared_ptr<HomeQueuePair> pair) {
   const ShardQueues& queues = *pair->queues;
   auto peer = std::make_unique<Peer>(epoch, std::move(pair), frames_);
   by_qp_[queues.Key(peer->pair->qp->number())] = peer.get();
@@ -112,9 +112,9 @@ core::Time RcPeers::Tick(core::Time now) {
   for (std::unique_ptr<Peer>& peer : lingering_) {
     if (!HasLingered(*peer, now)) continue;
     by_queue_.erase(peer->queues.Key(peer->link.queue().id()));
-    std::unique_ptr<HomeQueuePair> pair = std::move(peer->pair);
+    std::shared_ptr<HomeQueuePair> pair = std::move(peer->pair);
     peer.reset();  // First, since the pool of its sends may go with the pair.
-    coordinator_->Dispose(std::move(pair));
+    firmware_->Dispose(std::move(pair));
   }
   std::erase(lingering_, nullptr);
   if (busy_.empty()) frames_.Trim();

@@ -20,11 +20,11 @@ namespace xrcbus::rc_fallback {
 class RcPeers {
  public:
   struct Peer {
-    Peer(uint64_t connection_epoch, std::unique_ptr<HomeQueuePair> home, core::FramePool& frames);
+    Peer(uint64_t connection_epoch, std::shared_ptr<HomeQueuePair> home, core::FramePool& frames);
 
     const uint64_t epoch;
     ShardQueues& queues;
-    std::unique_ptr<HomeQueuePair> pair;
+    std::shared_ptr<HomeQueuePair> pair;
     RcLink link;
     RelayQueue relay;
     // Set while it carries data. Otherwise all its frames are the coordinator's.
@@ -37,10 +37,10 @@ class RcPeers {
 
   // Told once for each connection that can no longer be used.
   using OnFailure = std::function<void(uint64_t epoch, const std::string& reason)>;
-  RcPeers(std::shared_ptr<core::Mailbox> coordinator, OnFailure on_failure)
-      : coordinator_(std::move(coordinator)), on_failure_(std::move(on_failure)) {}
+  RcPeers(std::shared_ptr<core::Mailbox> firmware, OnFailure on_failure)
+      : firmware_(std::move(firmware)), on_failure_(std::move(on_failure)) {}
 
-  void Add(uint64_t epoch, std::unique_ptr<HomeQueuePair> pair);
+  void Add(uint64_t epoch, std::shared_ptr<HomeQueuePair> pair);
   // The QP is in ERR. It lingers, because destroying it at once would lose the SRQ's buffers that
   // it has taken, and let its number be used again while it still has completions.
   void Remove(uint64_t epoch, core::Time now);
@@ -59,13 +59,13 @@ class RcPeers {
     if (!busy_.empty()) FlushBusy();
   }
 
-  // Has the coordinator destroy what has lingered enough, and returns when to call again.
+  // Has the firmware thread destroy what has lingered enough, and returns when to call again.
   core::Time Tick(core::Time now);
 
  private:
   void FlushBusy();
 
-  const std::shared_ptr<core::Mailbox> coordinator_;
+  const std::shared_ptr<core::Mailbox> firmware_;
   const OnFailure on_failure_;
   core::FramePool frames_;
   absl::flat_hash_map<uint64_t, std::unique_ptr<Peer>> by_epoch_;

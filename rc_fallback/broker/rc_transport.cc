@@ -53,6 +53,7 @@ RcTransport::RcTransport(Context context, const BrokerOptions& options)
 }
 
 absl::StatusOr<std::string> RcTransport::Listen(const std::string& address) {
+  XRCBUS_RETURN_IF_ERROR(firmware_.Start());
   XRCBUS_ASSIGN_OR_RETURN(std::string bound, listeners_.Add(address));
   // Where the device is known already, a shortage is found now and not by the first client.
   for (const Listeners::Listener& listener : listeners_.all()) {
@@ -134,26 +135,32 @@ void RcTransport::OnRequest(verbs::CmEvent event) {
     refusal.reason = Cat("the broker ", accepted);
   }
   context_.owner.OnRefused(from, refusal.reason);
-  if (event.request != nullptr) event.request->Reject(proto::EncodeRefusal(refusal));
+  event.request->Reject(proto::EncodeRefusal(refusal));
 }
 
 absl::Status RcTransport::Accept(std::unique_ptr<verbs::CmId>& id, proto::Greeting greeting) {
   XRCBUS_ASSIGN_OR_RETURN(const std::shared_ptr<DeviceQueues> device, DeviceFor(*id));
+  XRCBUS_ASSIGN_OR_RETURN(const verbs::Path route, id->GetPath());
   const size_t home = next_home_++ % workers_.size();
-  XRCBUS_ASSIGN_OR_RETURN(auto pair, device->Connect(*id, home, options_));
-
-  // The shard must know the QP before the client's first frame. It keeps it until the endpoint is
-  // destroyed, which only this thread does.
-  const uint64_t epoch = core::RandomNumber() | 1;
-  verbs::QueuePair& qp = *pair->qp;
-  verbs::CmId& request = *id;
-  WorkerAt(home).Post(RcWorker::AddPeer{epoch, std::move(pair)});
-  auto endpoint =
-      MakeEndpoint({*this, device, std::move(id), qp, home, {epoch, context_.shards[home]}});
+  const core::ReturnPath path = {core::RandomNumber() | 1, context_.shards[home]};
   greeting.capabilities = Capabilities(*device);
-  XRCBUS_RETURN_IF_ERROR(request.Accept(qp, proto::EncodeGreeting(greeting)));
-  context_.owner.OnAccepted(std::move(endpoint));
+  context_.owner.OnAccepted(
+      MakeEndpoint({*this, device, std::move(id), greeting, route, home, path}));
   return absl::OkStatus();
+}
+
+void RcTransport::Handle(const Made& made) {
+  const auto found = endpoints_.find(made.id);
+  if (found == endpoints_.end() || found->second->return_path().epoch != made.epoch) return;
+  const RcEndpoint& endpoint = *found->second;
+  const absl::Status status =
+      made.qp.ok() ? endpoint.id().Accept(**made.qp, proto::EncodeGreeting(endpoint.greeting()))
+                   : made.qp.status();
+  if (status.ok()) return;
+  const proto::Refusal refusal = {kRetryAfterMs, Cat("the broker ", status)};
+  context_.owner.OnRefused(endpoint.peer_address(), refusal.reason);
+  if (!made.qp.ok()) endpoint.id().Reject(proto::EncodeRefusal(refusal));
+  context_.owner.Handle(ConnectionLost{made.epoch, refusal.reason});
 }
 
 bool RcTransport::TakeAsyncEvents(verbs::Device& device) const {
@@ -175,7 +182,7 @@ bool RcTransport::TakeAsyncEvents(verbs::Device& device) const {
 void RcTransport::RemoveDevice(const ibv_context* cm_context) {
   const auto found = std::ranges::find(devices_, cm_context, &Device::cm_context);
   if (found == devices_.end()) return;
-  const std::shared_ptr<DeviceQueues> queues = std::move(found->queues);
+  std::shared_ptr<DeviceQueues> queues = std::move(found->queues);
   devices_.erase(found);
   const std::string reason = HasBeenRemoved(queues->device().name());
   context_.log(LogLevel::kError, "device", reason + "; its clients can resume when it is back");
@@ -189,6 +196,7 @@ void RcTransport::RemoveDevice(const ibv_context* cm_context) {
   for (const uint64_t epoch : epochs) context_.owner.Handle(ConnectionLost{epoch, reason});
   for (size_t i = 0; i < workers_.size(); ++i)
     WorkerAt(i).Post(RcWorker::RemoveDevice{queues.get()});
+  firmware_.mailbox()->Dispose(std::move(queues));
 }
 
 void RcTransport::Tick(core::Time now) {

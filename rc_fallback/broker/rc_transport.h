@@ -11,7 +11,9 @@
 #include <vector>
 
 #include "proto/private_data.h"
+#include "rc_fallback/broker/firmware_thread.h"
 #include "rc_fallback/broker/listeners.h"
+#include "rc_fallback/broker/pair_maker.h"
 #include "rc_fallback/broker/rc_worker.h"
 
 namespace xrcbus::rc_fallback {
@@ -20,12 +22,13 @@ class RcTransport;
 
 class RcEndpoint : public core::BrokerEndpoint {
  public:
-  // A connection that has been accepted.
+  // A connect request that the broker wants. It is answered once its queue pair has been made.
   struct Accepted {
     RcTransport& transport;
     std::shared_ptr<DeviceQueues> device;
     std::unique_ptr<verbs::CmId> id;
-    verbs::QueuePair& qp;  // The home shard keeps it until the endpoint has gone.
+    proto::Greeting greeting;
+    verbs::Path route;
     size_t home;
     core::ReturnPath path;
   };
@@ -43,6 +46,7 @@ class RcEndpoint : public core::BrokerEndpoint {
   absl::StatusOr<Outcome> Start(const proto::Ready& ready) override;
 
   verbs::CmId& id() const { return *accepted_.id; }
+  const proto::Greeting& greeting() const { return accepted_.greeting; }
 
  protected:
   DeviceQueues& queues() const { return *accepted_.device; }
@@ -50,10 +54,11 @@ class RcEndpoint : public core::BrokerEndpoint {
 
  private:
   const Accepted accepted_;
+  std::unique_ptr<PairMaker> maker_;  // The firmware thread's.
   bool wants_xrc_ = false;
 };
 
-class RcTransport : public core::BrokerTransport {
+class RcTransport : public core::BrokerTransport, private PairMaker::Owner {
  public:
   RcTransport(Context context, const BrokerOptions& options);
 
@@ -61,18 +66,19 @@ class RcTransport : public core::BrokerTransport {
   template <typename Worker>
   void AddWorkers() {
     for (size_t i = 0; i < context_.shards.size(); ++i)
-      workers_.push_back(std::make_unique<Worker>(context_, i));
+      workers_.push_back(std::make_unique<Worker>(context_, i, firmware_.mailbox()));
   }
 
   RcWorker& worker(size_t shard) final { return *workers_[shard]; }
   absl::StatusOr<std::string> Listen(const std::string& address) final;
   void Watch(std::vector<pollfd>& fds) final;
   void Serve(std::span<const pollfd> fds) final;
-  void Tick(core::Time now) override;
+  void Tick(core::Time now) final;
   std::string outage() const final;
 
   const Context& context() const { return context_; }
   const BrokerOptions& options() const { return options_; }
+  const FirmwareThread& firmware() const { return firmware_; }
 
  protected:
   virtual absl::StatusOr<std::shared_ptr<DeviceQueues>> OpenDevice(const verbs::CmId& id,
@@ -101,6 +107,7 @@ class RcTransport : public core::BrokerTransport {
   void OnRequest(verbs::CmEvent event);
   // Takes `id` if it succeeds.
   absl::Status Accept(std::unique_ptr<verbs::CmId>& id, proto::Greeting greeting);
+  void Handle(const Made& made) override;
   // False if the device has gone.
   bool TakeAsyncEvents(verbs::Device& device) const;
   // Ends its connections, and has the shards let go of it.
@@ -116,6 +123,7 @@ class RcTransport : public core::BrokerTransport {
   core::Time look_again_at_;
   uint32_t next_device_index_ = 0;
   size_t next_home_ = 0;
+  FirmwareThread firmware_;  // Last, since it uses the rest until it has stopped.
 };
 
 }  // namespace xrcbus::rc_fallback

@@ -8,10 +8,12 @@
 
 namespace xrcbus::rc_fallback {
 
-RcWorker::RcWorker(const core::BrokerTransport::Context& context, size_t shard)
+RcWorker::RcWorker(const core::BrokerTransport::Context& context, size_t shard,
+                   std::shared_ptr<core::Mailbox> firmware)
     : context_(context),
       shard_(shard),
-      peers_(context.coordinator,
+      firmware_(std::move(firmware)),
+      peers_(firmware_,
              [this](uint64_t epoch, const std::string& reason) { ReportLost(epoch, reason); }) {}
 
 void RcWorker::ReportLost(uint64_t epoch, std::string reason) const {
@@ -34,7 +36,7 @@ void RcWorker::Handle(RemoveDevice command) {
   XRCBUS_CHECK(found != devices_.end());
   found->queues->removed = true;
   OnDeviceRemoved(*found->queues);
-  context_.coordinator->Dispose(std::move(found->device));
+  firmware_->Dispose(std::move(found->device));
   devices_.erase(found);
 }
 

@@ -16,7 +16,7 @@ namespace xrcbus::rc_fallback {
 
 class RcWorker : public core::TransportWorker {
  public:
-  // Commands from the coordinator's thread.
+  // Commands from the coordinator and the firmware thread.
   struct AddDevice {
     std::shared_ptr<DeviceQueues> device;
   };
@@ -26,14 +26,15 @@ class RcWorker : public core::TransportWorker {
   };
   struct AddPeer {
     uint64_t epoch = 0;
-    std::unique_ptr<HomeQueuePair> pair;
+    std::shared_ptr<HomeQueuePair> pair;
   };
   // Its queue pair is in ERR.
   struct RemovePeer {
     uint64_t epoch = 0;
   };
 
-  RcWorker(const core::BrokerTransport::Context& context, size_t shard);
+  RcWorker(const core::BrokerTransport::Context& context, size_t shard,
+           std::shared_ptr<core::Mailbox> firmware);
 
   void Handle(AddDevice command);
   void Handle(RemoveDevice command);
@@ -81,6 +82,7 @@ class RcWorker : public core::TransportWorker {
 
   const core::BrokerTransport::Context& context_;
   const size_t shard_;
+  const std::shared_ptr<core::Mailbox> firmware_;
   std::vector<Polled> devices_;
   RcPeers peers_;
 };

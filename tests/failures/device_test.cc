@@ -9,6 +9,7 @@
 
 #include "tests/failures/scene.h"
 #include "tests/operate/tcp_client.h"
+#include "tests/support/must.h"
 
 namespace xrcbus::test {
 namespace {
@@ -25,11 +26,12 @@ INSTANTIATE_TEST_SUITE_P(In, SlowFirmware, testing::Values("create_qp", "modify_
 
 // A visitor joins, has its channel repaired and dies. Each such call that this costs the broker
 // takes, in turn, longer than the test would wait.
-TEST_P(SlowFirmware, HoldsUpNoShard) {
+TEST_P(SlowFirmware, HoldsUpNoClientThatIsConnected) {
   for (int nth = 1;; ++nth) {
     Scene scene("rc", {"--shards", "1"});
     const auto bystander = scene.Join();
     const auto source = scene.NewSource();
+    Client talker = Must(Client::Connect(scene.address(), scene.Options()));
     const uint64_t before = QueuePairs(CountersOf(scene.broker()));
     Inject(scene.broker(), "delay:" + GetParam() + "@" + std::to_string(nth) + "=3600000");
     const auto stuck = [&] { return CountersOf(scene.broker()).faults_fired > 0; };
@@ -51,6 +53,8 @@ TEST_P(SlowFirmware, HoldsUpNoShard) {
     }
     source->Send(10);
     ASSERT_TRUE(bystander->GetsAll(source->sent())) << "at call " << nth;
+    ASSERT_EQ(talker.Subscribe("more", [](const Message&) {}).status(), absl::OkStatus());
+    ASSERT_EQ(talker.Stats(kLongWait).status(), absl::OkStatus());
     // A new broker tells the clients at once that their sessions are over.
     scene.RestartBroker();
   }

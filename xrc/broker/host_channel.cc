@@ -8,7 +8,7 @@ HostChannel::HostChannel(const Context& context, Repair::Members& members, uint3
     : pool_(context.pool),
       initiator_(std::make_unique<Initiator>(context.device, context.cq,
                                              core::Recipient<Owner>(context.shard, *this))),
-      address_(context.coordinator, *initiator_),
+      address_(context.firmware, *initiator_),
       repair_(members, *this, shard, core::RandomNumber()) {}
 
 HostChannel::~HostChannel() {

@@ -41,7 +41,7 @@ class HostChannel final : private Repair::Sender, private Initiator::Owner {
     verbs::CompletionQueue& cq;
     core::SendPool& pool;
     std::shared_ptr<core::Mailbox> shard;
-    std::shared_ptr<core::Mailbox> coordinator;
+    std::shared_ptr<core::Mailbox> firmware;
   };
 
   HostChannel(const Context& context, Repair::Members& members, uint32_t shard);
@@ -70,7 +70,7 @@ class HostChannel final : private Repair::Sender, private Initiator::Owner {
   }
 
   core::SendPool& pool_;
-  std::unique_ptr<Initiator> initiator_;  // The coordinator's thread's, at `address_`.
+  std::unique_ptr<Initiator> initiator_;  // The firmware thread's, at `address_`.
   const core::Recipient<Initiator> address_;
   std::optional<core::SendQueue> queue_;  // While the initiator is connected or draining.
   uint64_t earlier_sends_ = 0;

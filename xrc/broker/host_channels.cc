@@ -19,7 +19,7 @@ void HostChannels::Join(const XrcClient& client) {
         *queues.cq,
         *queues.sends,
         context_.shards[shard_],
-        context_.coordinator};
+        firmware_};
     entry = {std::make_unique<HostChannel>(context, members, shard_), &queues};
   }
   members_.emplace(

@@ -8,6 +8,7 @@
 #include <map>
 #include <memory>
 #include <string>
+#include <utility>
 
 #include "absl/container/flat_hash_map.h"
 #include "rc_fallback/broker/device_queues.h"
@@ -28,8 +29,9 @@ struct XrcClient {
 // Members are named by their connection's epoch.
 class HostChannels final : private Repair::Members {
  public:
-  HostChannels(const core::BrokerTransport::Context& context, uint32_t shard)
-      : context_(context), shard_(shard) {}
+  HostChannels(const core::BrokerTransport::Context& context, uint32_t shard,
+               std::shared_ptr<core::Mailbox> firmware)
+      : context_(context), shard_(shard), firmware_(std::move(firmware)) {}
 
   // A client has connected, whether or not it will join.
   void Contest(const XrcClient& client);
@@ -70,6 +72,7 @@ class HostChannels final : private Repair::Members {
 
   const core::BrokerTransport::Context& context_;
   const uint32_t shard_;
+  const std::shared_ptr<core::Mailbox> firmware_;
   std::map<std::pair<uint32_t, std::string>, Channel> channels_;  // By device and domain.
   absl::flat_hash_map<uint64_t, Channel*> by_queue_;
   std::map<uint64_t, Membership> members_;

@@ -1,5 +1,5 @@
 // A host channel's sending queue pair. Making, changing and destroying one are firmware commands
-// that take up to milliseconds, so a shard posts them as commands to the coordinator's thread.
+// that take up to milliseconds, so a shard posts them as commands to the firmware thread.
 
 #ifndef XRCBUS_XRC_BROKER_INITIATOR_H_
 #define XRCBUS_XRC_BROKER_INITIATOR_H_

@@ -5,11 +5,11 @@
 #include <string>
 #include <utility>
 
-#include "core/base/ring.h"
 #include "core/base/status.h"
 #include "core/base/text.h"
 #include "rc_fallback/broker/rc_transport.h"
 #include "xrc/broker/make_transport.h"
+#include "xrc/broker/target.h"
 #include "xrc/broker/xrc_queues.h"
 #include "xrc/broker/xrc_worker.h"
 
@@ -30,26 +30,7 @@ class XrcTransport final : public rc_fallback::RcTransport {
     return {context().shards[shard], static_cast<XrcWorker&>(worker(shard))};
   }
 
-  // The target lingers in ERR, for the reasons that RcPeers::Remove gives.
-  void Retire(DeviceQueues& device, std::unique_ptr<verbs::QueuePair> target) {
-    constexpr core::Duration kLinger = std::chrono::milliseconds(10);
-    target->Fail();
-    retired_.push_back(std::make_unique<Retired>(
-        Retired{core::Now() + kLinger, device.shared_from_this(), std::move(target)}));
-  }
-
-  void Tick(core::Time now) override {
-    while (!retired_.empty() && retired_.front()->until <= now) retired_.pop_front();
-    RcTransport::Tick(now);
-  }
-
  private:
-  struct Retired {
-    core::Time until;
-    std::shared_ptr<DeviceQueues> device;
-    std::unique_ptr<verbs::QueuePair> target;
-  };
-
   absl::StatusOr<std::shared_ptr<DeviceQueues>> OpenDevice(const verbs::CmId& id,
                                                            uint32_t index) override {
     auto queues = std::make_shared<XrcQueues>();
@@ -74,17 +55,13 @@ class XrcTransport final : public rc_fallback::RcTransport {
   }
 
   std::unique_ptr<RcEndpoint> MakeEndpoint(RcEndpoint::Accepted accepted) override;
-
-  core::Ring<std::unique_ptr<Retired>> retired_;
 };
 
 class XrcEndpoint final : public RcEndpoint {
  public:
   XrcEndpoint(XrcTransport& owner, Accepted accepted)
       : RcEndpoint(std::move(accepted)), transport_(owner), queues_(XrcQueues::Of(queues())) {}
-  ~XrcEndpoint() override {
-    if (target_ != nullptr) transport_.Retire(queues_, std::move(target_));
-  }
+  ~XrcEndpoint() override { RetireTarget(); }
 
   void Offer(const proto::Hello& hello, const std::string& user, proto::Welcome& welcome) override {
     RcEndpoint::Offer(hello, user, welcome);
@@ -107,12 +84,13 @@ class XrcEndpoint final : public RcEndpoint {
 
   absl::StatusOr<Outcome> Start(const proto::Ready& ready) override {
     started_ = true;
-    if (!ready.xrc() || target_ == nullptr) {
-      target_.reset();
+    if (!ready.xrc() || target_ == nullptr || target_->number() == 0) {
+      RetireTarget();
       XRCBUS_ASSIGN_OR_RETURN(Outcome outcome, RcEndpoint::Start(ready));
       if (wants_xrc() && queues_.domain() != nullptr) outcome.fallback_cause = "upgrade_failed";
       return outcome;
     }
+    client_.target_qpn = target_->number();
     for (size_t shard = 0; shard < queues_.shards(); ++shard) {
       client_.queues = &queues_.shard(shard);
       transport_.XrcWorkerAt(shard).Post(XrcWorker::AddClient{client_});
@@ -126,25 +104,20 @@ class XrcEndpoint final : public RcEndpoint {
         offer.domain().size() > kMaxDomainSize) {
       return absl::InvalidArgumentError("the upgrade is malformed or was not offered");
     }
-    proto::Control answer;
-    if (const absl::Status made = MakeTarget(offer); made.ok()) {
-      client_.target_qpn = target_->number();
-      client_.domain += offer.domain();
-      client_.srq_number = offer.srq_number();
-      answer.mutable_upgraded()->set_target_qpn(client_.target_qpn);
-    } else {
-      target_.reset();
-      answer.mutable_upgraded()->set_failure(Cat(made));
-    }
-    return_path().Send(answer);
+    client_.domain += offer.domain();
+    client_.srq_number = offer.srq_number();
+    target_ = std::make_unique<Target>(queues_);
+    core::Recipient(transport_.firmware().mailbox(), *target_)
+        .Post(Target::Connect{id().GetPath(), offer.initiator_qpn(), offer.psn(), return_path()});
     return absl::OkStatus();
   }
 
-  absl::Status MakeTarget(const proto::Upgrade& offer) {
-    XRCBUS_ASSIGN_OR_RETURN(const verbs::Path path, id().GetPath());
-    XRCBUS_ASSIGN_OR_RETURN(target_,
-                            verbs::QueuePair::CreateTarget(queues_.device(), queues_.domain()));
-    return target_->ConnectXrc(path, offer.initiator_qpn(), offer.psn());
+  // The target lingers in ERR, for the reasons that RcPeers::Remove gives.
+  void RetireTarget() {
+    constexpr core::Duration kLinger = std::chrono::milliseconds(50);
+    if (target_ == nullptr) return;
+    core::Recipient(transport_.firmware().mailbox(), *target_).Post(Target::Fail{});
+    transport_.firmware().DisposeAfter(kLinger, std::move(target_));
   }
 
   void OnChannel(const proto::Channel& answer) {
@@ -165,7 +138,7 @@ class XrcEndpoint final : public RcEndpoint {
   bool may_upgrade_ = false;
   bool started_ = false;
   XrcClient client_;
-  std::unique_ptr<verbs::QueuePair> target_;
+  std::unique_ptr<Target> target_;  // The firmware thread's.
 };
 
 std::unique_ptr<RcEndpoint> XrcTransport::MakeEndpoint(RcEndpoint::Accepted accepted) {

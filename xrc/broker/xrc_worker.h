@@ -25,8 +25,9 @@ class XrcWorker final : public rc_fallback::RcWorker {
     absl::StatusOr<verbs::Path> path;  // To the member, with an answer to HELP.
   };
 
-  XrcWorker(const core::BrokerTransport::Context& context, size_t shard)
-      : RcWorker(context, shard), channels_(context, shard) {}
+  XrcWorker(const core::BrokerTransport::Context& context, size_t shard,
+            const std::shared_ptr<core::Mailbox>& firmware)
+      : RcWorker(context, shard, firmware), channels_(context, shard, firmware) {}
 
   void Handle(AddClient command);
   void Handle(const ChannelAnswer& command);
