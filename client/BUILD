@@ -7,6 +7,7 @@ exports_files(
     [
         "session.cc",
         "session_calls.cc",
+        "session_frames.cc",
         "session_restart.cc",
     ],
     visibility = ["//tests/simulation:__pkg__"],
@@ -17,6 +18,7 @@ xrcbus_library(
     srcs = [
         "session.cc",
         "session_calls.cc",
+        "session_frames.cc",
         "session_restart.cc",
     ],
     hdrs = ["session.h"],

@@ -132,7 +132,10 @@ bool Dispatcher::RunFrame(size_t& ran) {
     current_stream_ = stream;
     const bool present = generation == session_.generation();
     added_flags_ = !present && subscription->old_jobs_repeat ? proto::kRedelivered : 0;
+    const Inbox::Item& item = session_.inbox().front();
+    large_ = item.survives_fork ? item.large : reader.blob();
     const absl::Cleanup end_run = [this] {
+      large_.reset();
       ReportProgress(true);
       if (session_.SharesPositions(current_generation_)) current_->seen.Raise(position_);
       position_ = 0;

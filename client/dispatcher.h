@@ -19,9 +19,11 @@ class Dispatcher;
 
 // What a HeldMessage keeps.
 struct MessageCopy {
-  explicit MessageCopy(const Message& original);
+  // If the original lies in `record`, its payload is shared and not copied.
+  explicit MessageCopy(const Message& original, core::Blob record = nullptr);
 
   std::string bytes;
+  core::Blob large;
   Cursor cursor;
   Message message;
 
@@ -117,6 +119,7 @@ class Dispatcher {
   uint64_t position_ = 0;  // Of its last message. Likewise.
   std::atomic<uint64_t> finished_ = 0;
   uint64_t reported_ = 0;
+  core::Blob large_;  // The message in hand, if it has memory of its own that may be kept.
   uint8_t added_flags_ = 0;
   bool leaving_ = false;                 // See LeaveAfterHandler.
   uint64_t held_at_ = UINT64_MAX;        // `finished_` when a message in hand was last held.

@@ -5,6 +5,7 @@
 #include <array>
 #include <exception>
 #include <mutex>
+#include <span>
 #include <utility>
 
 #include "client/dispatcher.h"
@@ -29,13 +30,16 @@ std::string DescribeException() {
 
 }  // namespace
 
-MessageCopy::MessageCopy(const Message& original) : cursor(*original.cursor_) {
+MessageCopy::MessageCopy(const Message& original, core::Blob record)
+    : large(std::move(record)), cursor(*original.cursor_) {
   constexpr auto kParts =
       std::to_array({&Message::subject_, &Message::reply_, &Message::headers_, &Message::payload_});
+  const auto copied = std::span(kParts).first(kParts.size() - (large != nullptr ? 1 : 0));
+  message.payload_ = original.payload_;
   size_t size = 0;
-  for (const auto part : kParts) size += (original.*part).size();
+  for (const auto part : copied) size += (original.*part).size();
   bytes.reserve(size);
-  for (const auto part : kParts) {
+  for (const auto part : copied) {
     message.*part = {bytes.data() + bytes.size(), (original.*part).size()};
     bytes.append(original.*part);
   }
@@ -45,7 +49,7 @@ MessageCopy::MessageCopy(const Message& original) : cursor(*original.cursor_) {
 }
 
 HeldMessage Dispatcher::Hold(const Message& message) {
-  auto copy = std::make_shared<MessageCopy>(message);
+  auto copy = std::make_shared<MessageCopy>(message, large_);
   const std::lock_guard lock(waiter_);
   if (current_ == nullptr) {
     const std::shared_ptr<MessageCopy> first = std::exchange(again_, nullptr);

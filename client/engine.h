@@ -71,8 +71,9 @@ class Engine {
   void RunTimers();
   // Gives up if only this thread could end the wait, by polling.
   absl::Status WaitForBroker(Condition done, core::Time deadline);
-  // Until the last checked subject's stream can open a frame. Back-pressure if it may not wait.
-  absl::Status WaitForRoom(Condition or_else, core::Time deadline);
+  // Until the last checked subject's stream can begin a record of `size` in a new frame.
+  // Back-pressure if it may not wait.
+  absl::Status WaitForRoom(size_t size, Condition or_else, core::Time deadline);
   absl::Status Timeout(const char* what) const;
   absl::Status CheckMayWait(const char* call) const;
 
@@ -82,6 +83,7 @@ class Engine {
   absl::Status Queue(const proto::MessageParts& message, core::Time deadline);
   // After a frame was opened. `under_load` if that was because the last one is full.
   void SendOrPack(bool under_load);
+  void SendLarge(bool may_wait);  // After a record was put in frames of its own.
   absl::Status FlushLocked(core::Time deadline);
 
   // Publishes a request, and gives its reply subject.

@@ -46,6 +46,7 @@ absl::Status Engine::PublishLocked(const proto::MessageParts& message, core::Tim
     const Placed placed = session_.Publish(message);
     if (placed == Placed::kTooLarge) return Queue(message, deadline);
     if (placed == Placed::kInNewFrame) SendOrPack(under_load);
+    if (placed == Placed::kInOwnFrames) SendLarge(deadline != kNoWait);
     if (placed != Placed::kNoRoom) return absl::OkStatus();
     if (!polled) {
       waiter_.NotePoll();
@@ -58,7 +59,7 @@ absl::Status Engine::PublishLocked(const proto::MessageParts& message, core::Tim
       return fits && (!publisher.flowing() || (dispatcher_.in_handler() && deadline != kNoWait));
     };
     if (may_queue()) return Queue(message, kNoWait);
-    XRCBUS_RETURN_IF_ERROR(WaitForRoom(may_queue, deadline));
+    XRCBUS_RETURN_IF_ERROR(WaitForRoom(size, may_queue, deadline));
   }
 }
 
@@ -92,7 +93,17 @@ void Engine::SendOrPack(bool under_load) {
   burst_until_ = now + std::clamp(now - began, kLeastBurstGap, kMostBurstGap);
 }
 
-absl::Status Engine::WaitForRoom(Condition or_else, core::Time deadline) {
+void Engine::SendLarge(bool may_wait) {
+  // A key takes microseconds, where the background thread would take most of a millisecond.
+  constexpr core::Duration kLongestBinding = std::chrono::microseconds(200);
+  waiter_.NotePoll();
+  waiter_.Progress(Next::kPublish);
+  const auto has_key = [this] { return !session_.publisher().binding(); };
+  if (may_wait) waiter_.Wait(has_key, core::Now() + kLongestBinding, Next::kPublish);
+  if (session_.publisher().has_unsent()) supervisor_.NoteUnsent();
+}
+
+absl::Status Engine::WaitForRoom(size_t size, Condition or_else, core::Time deadline) {
   if (deadline == kNoWait || dispatcher_.in_handler()) {
     if (const std::string_view trouble = session_.publisher().store_trouble(); !trouble.empty())
       return absl::ResourceExhaustedError("back-pressure: " + core::Printable(trouble));
@@ -102,7 +113,8 @@ absl::Status Engine::WaitForRoom(Condition or_else, core::Time deadline) {
   const uint64_t generation = session_.generation();
   const size_t stream = session_.stream();
   const auto done = [&] {
-    return generation != session_.generation() || session_.publisher().CanOpen(stream) || or_else();
+    return generation != session_.generation() || session_.publisher().CanOpen(stream, size) ||
+           or_else();
   };
   return WaitForBroker(done, deadline);
 }
@@ -129,12 +141,7 @@ absl::StatusOr<char*> Engine::Claim(std::string_view subject, size_t size, core:
   const std::lock_guard lock(waiter_);
   const Publisher& publisher = session_.publisher();
   for (bool polled = false;; polled = true) {
-    XRCBUS_RETURN_IF_ERROR(session_.CheckPublish(subject));
-    const size_t head = proto::kRecordHeaderSize + subject.size();
-    const size_t most = std::min(publisher.capacity() - head, session_.info().max_payload);
-    if (size > most)
-      return absl::InvalidArgumentError(
-          Cat("a claim on this subject holds at most ", most, " bytes; use Publish"));
+    XRCBUS_RETURN_IF_ERROR(session_.CheckPublish(subject, size));
     const bool under_load = publisher.has_unsent();
     char* record = nullptr;
     if (session_.Claim(size, record) == Placed::kInNewFrame) {
@@ -146,16 +153,20 @@ absl::StatusOr<char*> Engine::Claim(std::string_view subject, size_t size, core:
       waiter_.Progress(Next::kPublish);
       continue;
     }
-    XRCBUS_RETURN_IF_ERROR(WaitForRoom([] { return false; }, deadline));
+    XRCBUS_RETURN_IF_ERROR(WaitForRoom(
+        proto::kRecordHeaderSize + subject.size() + size, [] { return false; }, deadline));
   }
 }
 
 absl::Status Engine::Release(char* record, bool commit) {
   const std::lock_guard lock(waiter_);
+  const bool large = proto::Record(record).size() > session_.publisher().capacity();
   if (!session_.Release(record, commit))
     return absl::DataLossError("the session ended before the commit");
   if (session_.said_goodbye()) return ClosedError();
-  if (std::exchange(opened_by_claim_, false)) {
+  if (large) {
+    SendLarge(true);
+  } else if (std::exchange(opened_by_claim_, false)) {
     SendOrPack(false);
   } else {
     supervisor_.NoteUnsent();

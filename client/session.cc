@@ -1,5 +1,5 @@
-// Connections, heartbeats, and what arrives. session_calls.cc has what the application asks for,
-// and session_restart.cc the move from one broker to the next.
+// Connections, heartbeats, and control messages. session_calls.cc has what the application asks
+// for, session_frames.cc the data, and session_restart.cc the move from one broker to the next.
 
 #include "client/session.h"
 
@@ -92,6 +92,7 @@ void Session::ReportConnection() {
 
 void Session::Detach() {
   inbox_.Outlive(*std::exchange(connection_, nullptr));
+  fetches_.Clear();
   publisher_.Disconnect();
   if (const ConsumersAnswer answer = std::exchange(consumers_, nullptr))
     *answer = absl::UnavailableError("the connection was lost before the broker answered");
@@ -102,7 +103,10 @@ bool Session::Progress(Next next) {
   if (!connected()) return false;
   hold_frames_ = next == Next::kDispatch;
   const bool progressed = connection_->Poll(*this);
-  if (progressed) publisher_.Reclaim();
+  if (progressed) {
+    if (!fetches_.empty()) fetches_.Advance([this](auto& waiting) { return TakeFetched(waiting); });
+    publisher_.Reclaim();
+  }
   Transmit(next == Next::kPublish ? OpenFrames::kKeep : OpenFrames::kSend);
   return progressed;
 }
@@ -162,38 +166,13 @@ void Session::Tick(core::Time now) {
     Ping(now);
     inbox_.Trim();
     publisher_.Trim();
+    connection_->Trim();
   }
   if (now - heard_at_ > milliseconds(terms_.welcome.heartbeat_timeout_ms()))
     connection_->Fail(absl::UnavailableError("the broker's heartbeats stopped"));
   if (acknowledger_.has_members()) acknowledger_.Watch(now, inbox_.empty(), inbox_.taken());
   credit_->Tick();
   Transmit(OpenFrames::kKeep);
-}
-
-void Session::OnFrame(const proto::Frame& frame, uint64_t buffer) {
-  using Arrival = core::ReceiveStream::Arrival;
-  const uint16_t stream = frame.header.stream;
-  if (!publisher_.OnCredit(frame.header, frame.body))
-    connection_->Fail(absl::UnavailableError("the broker acknowledged what was never sent"));
-  if ((frame.header.flags & proto::kConfirms) != 0) AnnounceStoreTrouble();
-  if (frame.header.kind != proto::FrameKind::kData) return connection_->Release(buffer);
-  const Arrival arrival =
-      credit_->windows().Accept(stream, frame.header.sequence, frame.body.empty());
-  if (arrival == Arrival::kViolation)
-    connection_->Fail(absl::UnavailableError("a frame from the broker went missing"));
-  if (arrival != Arrival::kInOrder) return connection_->Release(buffer);
-  bool wanted = !frame.body.empty();
-  if (wanted && reply_subscription_ != nullptr &&
-      reply_subscription_->AccountOn(stream) != nullptr) {
-    const auto replies = replies_.Extract(frame, reply_subscription_->id, info_.max_payload);
-    if (replies.consumed > 0) Consumed(*reply_subscription_, stream, replies.consumed);
-    wanted = replies.others;
-  }
-  if (!wanted || !hold_frames_ || !inbox_.Hold(frame, generation_, *connection_, buffer)) {
-    if (wanted) inbox_.AddCopy(frame, generation_);
-    connection_->Release(buffer);
-  }
-  credit_->Refill(stream);
 }
 
 void Session::OnControl(const Control& message) {

@@ -18,6 +18,7 @@
 #include "client/subscribe/acknowledger.h"
 #include "client/subscribe/broker_clock.h"
 #include "client/subscribe/credit_reporter.h"
+#include "client/subscribe/fetches.h"
 #include "client/subscribe/inbox.h"
 #include "client/subscribe/replies.h"
 #include "client/subscribe/subscriptions.h"
@@ -31,7 +32,7 @@ class Session final : public core::ClientConnection::Receiver {
   // What the caller of Progress does next. kDispatch leaves frames in their receive buffers, and
   // kPublish leaves a frame open for more messages.
   enum class Next { kDispatch, kPublish, kOther };
-  enum class Placed { kInOpenFrame, kInNewFrame, kTooLarge, kNoRoom };
+  enum class Placed { kInOpenFrame, kInNewFrame, kInOwnFrames, kTooLarge, kNoRoom };
   static constexpr core::Duration kTickPeriod = std::chrono::milliseconds(20);
 
   // `send_memory` is the transport's. `inbox_id` is unique, and names the subjects of replies.
@@ -158,6 +159,10 @@ class Session final : public core::ClientConnection::Receiver {
 
  private:
   void OnFrame(const proto::Frame& frame, uint64_t buffer) override;
+  // Takes a frame's credit and its answers. True if the rest is for the inbox.
+  bool Accept(const proto::Frame& frame, uint32_t frames);
+  // False if it must wait longer.
+  bool TakeFetched(Fetches::Waiting& waiting);
   void OnControl(const proto::Control& message) override;
   proto::FrameHeader CreditOf(size_t stream) override;
   void Send(const proto::Control& message);
@@ -182,6 +187,9 @@ class Session final : public core::ClientConnection::Receiver {
   bool ResultsHaveLeft();
   absl::Status CheckUsable() const;
   Placed Reserve(size_t size, char*& record);
+  // Claims it. With `anywhere` it need not be in memory that can be exposed.
+  Placed ReserveLarge(const proto::MessageParts& head, size_t payload_size, bool anywhere,
+                      char*& record);
   bool baseline() const { return terms_.welcome.session().empty(); }
 
   const ClientOptions options_;
@@ -209,6 +217,7 @@ class Session final : public core::ClientConnection::Receiver {
   bool subject_checked_ = false;  // That check still holds.
 
   std::optional<CreditReporter> credit_;
+  Fetches fetches_;
   Inbox inbox_;
   bool hold_frames_ = false;  // During Progress(Next::kDispatch).
   Subscriptions subscriptions_;

@@ -9,6 +9,17 @@
 #include "core/base/text.h"
 
 namespace xrcbus::client {
+namespace {
+
+// The head of a record that becomes a message when it is committed.
+void WritePadding(char* record, const proto::MessageParts& head, size_t payload_size) {
+  proto::CopyBytes(head.EncodeHead(record), head.headers);
+  proto::Store(record + offsetof(proto::RecordHeader, type), proto::RecordType::kPadding);
+  proto::Store(record + offsetof(proto::RecordHeader, size),
+               static_cast<uint32_t>(head.head_size() + payload_size));
+}
+
+}  // namespace
 
 absl::Status Session::CheckUsable() const {
   XRCBUS_RETURN_IF_ERROR(status_);
@@ -68,21 +79,40 @@ Session::Placed Session::Reserve(size_t size, char*& record) {
   return Placed::kInNewFrame;
 }
 
+Session::Placed Session::ReserveLarge(const proto::MessageParts& head, size_t payload_size,
+                                      bool anywhere, char*& record) {
+  const size_t size = head.head_size() + payload_size;
+  if (!publisher_.CanOpen(stream_, size)) return Placed::kNoRoom;
+  core::Blob blob;
+  if (core::IsWorthExposing(head.head_size(), payload_size))
+    blob = connection_->AllocateToExpose(head.head_size(), payload_size);
+  if (blob == nullptr && !anywhere) return Placed::kTooLarge;
+  if (blob == nullptr) blob = std::make_shared_for_overwrite<char[]>(size);
+  record = blob.get();
+  WritePadding(record, head, payload_size);
+  publisher_.ClaimLarge(stream_, blob);
+  Transmit(Publisher::OpenFrames::kKeep);  // It gets its key while it is being filled.
+  return Placed::kInOwnFrames;
+}
+
 Session::Placed Session::Publish(const proto::MessageParts& message) {
   char* record = nullptr;
-  const Placed placed = Reserve(message.size(), record);
+  Placed placed = Reserve(message.size(), record);
   if (record != nullptr) message.Encode(record);
+  if (placed != Placed::kTooLarge) return placed;
+  placed = ReserveLarge(message, message.payload.size(), false, record);
+  if (record == nullptr) return placed;
+  proto::CopyBytes(record + message.head_size(), message.payload);
+  Release(record, true);
   return placed;
 }
 
 Session::Placed Session::Claim(size_t payload_size, char*& record) {
-  const size_t size = proto::kRecordHeaderSize + subject_.size() + payload_size;
-  const Placed placed = Reserve(size, record);
+  const proto::MessageParts head = {.subject = subject_};
+  const Placed placed = Reserve(head.head_size() + payload_size, record);
+  if (placed == Placed::kTooLarge) return ReserveLarge(head, payload_size, true, record);
   if (record == nullptr) return placed;
-  proto::Write(record, {.size = static_cast<uint32_t>(size),
-                        .type = proto::RecordType::kPadding,
-                        .subject_size = static_cast<uint16_t>(subject_.size())});
-  proto::CopyBytes(record + proto::kRecordHeaderSize, subject_);
+  WritePadding(record, head, payload_size);
   publisher_.Claim(stream_);
   return placed;
 }

@@ -18,6 +18,7 @@ xrcbus_library(
     ],
     hdrs = [
         "bytes.h",
+        "descriptor.h",
         "expiry.h",
         "frame.h",
         "headers.h",

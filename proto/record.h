@@ -100,10 +100,11 @@ class Record {
   std::string_view headers() const { return {reply().end(), headers_size()}; }
   std::string_view payload() const { return {headers().end(), data_ + size()}; }
 
-  // Whether the parts fit the size. Reads only the header.
-  bool consistent() const {
-    return kRecordHeaderSize + subject_size() + reply_size() + headers_size() <= size();
+  // Of all but the payload, and whether that fits the size. These read only the header.
+  size_t head_size() const {
+    return kRecordHeaderSize + subject_size() + reply_size() + headers_size();
   }
+  bool consistent() const { return head_size() <= size(); }
 
  private:
   template <typename T>
@@ -154,9 +155,10 @@ struct MessageParts {
   std::string_view payload;
   uint8_t flags = 0;
 
-  size_t size() const {
-    return kRecordHeaderSize + subject.size() + reply.size() + headers.size() + payload.size();
+  size_t head_size() const {
+    return kRecordHeaderSize + subject.size() + reply.size() + headers.size();
   }
+  size_t size() const { return head_size() + payload.size(); }
 
   // Writes the header and both subjects, and returns where the headers go.
   [[gnu::always_inline]] char* EncodeHead(char* out) const {

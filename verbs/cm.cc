@@ -13,6 +13,8 @@ namespace {
 rdma_conn_param Parameters(const QueuePair& qp, std::string_view private_data) {
   return {.private_data = private_data.data(),
           .private_data_len = static_cast<uint8_t>(private_data.size()),
+          .responder_resources = qp.reads().served,
+          .initiator_depth = qp.reads().made,
           .retry_count = 7,
           .rnr_retry_count = kRetryRnrForever,
           .srq = qp.get()->srq != nullptr,

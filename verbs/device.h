@@ -50,6 +50,10 @@ class Device {
   // Making the objects can fail all the same.
   bool claims_xrc() const { return (attr_.device_cap_flags & IBV_DEVICE_XRC) != 0; }
   bool has_srq() const { return attr_.max_srq > 0; }
+  bool has_windows() const {
+    constexpr unsigned kType2 = IBV_DEVICE_MEM_WINDOW_TYPE_2A | IBV_DEVICE_MEM_WINDOW_TYPE_2B;
+    return (attr_.device_cap_flags & kType2) != 0 && attr_.max_mw > 0;
+  }
   // iWARP has no RNR retry: a send that finds no receive posted ends the connection.
   bool is_iwarp() const { return IsIwarp(context_); }
   const ibv_device_attr& attributes() const { return attr_; }

@@ -1,10 +1,12 @@
-// Memory that a device may read and write. None of it is ever open to remote access.
+// Memory that a device may read and write. A peer can reach it only through a Window.
 
 #ifndef XRCBUS_VERBS_MEMORY_H_
 #define XRCBUS_VERBS_MEMORY_H_
 
 #include <cstddef>
 #include <memory>
+#include <span>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "verbs/device.h"
@@ -15,7 +17,10 @@ namespace xrcbus::verbs {
 // leave the device with the child's copy.
 class Pages {
  public:
-  static absl::StatusOr<std::shared_ptr<Pages>> Map(size_t bytes);
+  static constexpr size_t kHugeSize = size_t{2} << 20;
+
+  // Huge pages are asked for, and the kernel may give small ones.
+  static absl::StatusOr<std::shared_ptr<Pages>> Map(size_t bytes, bool huge = false);
   Pages(const Pages&) = delete;
   Pages& operator=(const Pages&) = delete;
   ~Pages();
@@ -36,19 +41,44 @@ class Pages {
 class Region {
  public:
   static absl::StatusOr<std::unique_ptr<Region>> Register(Device& device,
-                                                          std::shared_ptr<Pages> pages);
+                                                          std::shared_ptr<Pages> pages,
+                                                          int access = IBV_ACCESS_LOCAL_WRITE);
   static absl::StatusOr<std::unique_ptr<Region>> Allocate(Device& device, size_t bytes);
+  // In huge pages, of which a card needs fewer translations. A forked child inherits these, where
+  // the kernel makes that safe.
+  static absl::StatusOr<std::unique_ptr<Region>> AllocateForWindows(Device& device, size_t bytes);
   ~Region();
 
   const std::shared_ptr<Pages>& pages() const { return pages_; }
   uint32_t lkey() const { return mr_->lkey; }
 
  private:
+  friend class Window;
   Region(Device& device, std::shared_ptr<Pages> pages, ibv_mr* mr);
 
   Device& device_;
   std::shared_ptr<Pages> pages_;
   Owned<ibv_mr> mr_;
+};
+
+// A type 2 memory window: while it is bound, the peer of the RC queue pair that bound it may read
+// that part of a region. Free it before that queue pair, whose number another connection may get.
+class Window {
+ public:
+  // Fewer, or none, if the device has no more.
+  static std::vector<Window> Create(Device& device, size_t count);
+
+  // The work requests. Posted(binding) makes its key the window's: a provider reads the last one
+  // while it posts, and leaves it to the caller to keep the next.
+  ibv_send_wr Binding(const Region& region, std::span<const char> bytes) const;
+  void Posted(const ibv_send_wr& binding) { window_->rkey = binding.bind_mw.rkey; }
+  ibv_send_wr Invalidation() const;
+  uint32_t key() const { return window_->rkey; }
+
+ private:
+  explicit Window(ibv_mw* window) : window_(window, ibv_dealloc_mw) {}
+
+  Owned<ibv_mw> window_;
 };
 
 }  // namespace xrcbus::verbs

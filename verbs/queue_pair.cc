@@ -13,6 +13,7 @@ namespace {
 constexpr uint8_t kRnrTimer = 10;
 // A sender that gives up loses nothing: its stream is sent again.
 constexpr uint8_t kRetries = 7;
+constexpr int kMostReads = 4;
 
 constexpr int kInitMask = IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS;
 constexpr int kReceiveMask = IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
@@ -20,14 +21,16 @@ constexpr int kReceiveMask = IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV
 constexpr int kSendMask =
     IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC;
 
-ibv_qp_attr ReceiveAttributes(const Path& path) {
+ibv_qp_attr ReceiveAttributes(const Path& path, QueuePair::Reads reads) {
   ibv_qp_attr attr = path.receive.attr;
+  attr.max_dest_rd_atomic = reads.served;
   attr.min_rnr_timer = kRnrTimer;
   return attr;
 }
 
-ibv_qp_attr SendAttributes(const Path& path, uint8_t rnr_retry) {
+ibv_qp_attr SendAttributes(const Path& path, QueuePair::Reads reads, uint8_t rnr_retry) {
   ibv_qp_attr attr = path.send.attr;
+  attr.max_rd_atomic = reads.made;
   attr.retry_cnt = kRetries;
   attr.rnr_retry = rnr_retry;
   return attr;
@@ -51,7 +54,7 @@ const char* Name(ibv_qp_type type) {
 }  // namespace
 
 QueuePair::QueuePair(Device& device, ibv_qp* qp, ibv_qp_type type)
-    : device_(device), qp_(qp, device.api().destroy_qp), type_(type) {
+    : device_(device), qp_(qp, device.api().destroy_qp), type_(type), reads_(OfferedReads()) {
   ++population();
 }
 
@@ -61,6 +64,12 @@ std::atomic<uint64_t>& QueuePair::population() const {
   Device::Census& census = device_.census();
   if (type_ == IBV_QPT_RC) return census.rc;
   return type_ == IBV_QPT_XRC_SEND ? census.xrc_send : census.xrc_recv;
+}
+
+QueuePair::Reads QueuePair::OfferedReads() const {
+  if (type_ != IBV_QPT_RC || device_.is_iwarp()) return {};
+  return {static_cast<uint8_t>(std::min(kMostReads, device_.attributes().max_qp_init_rd_atom)),
+          static_cast<uint8_t>(std::min(kMostReads, device_.attributes().max_qp_rd_atom))};
 }
 
 absl::StatusOr<std::unique_ptr<QueuePair>> QueuePair::CreateSender(Device& device,
@@ -130,31 +139,33 @@ absl::Status QueuePair::Modify(ibv_qp_attr attr, ibv_qp_state state, int mask) {
 absl::Status QueuePair::Initialize(const Transition& init) {
   if (device_.is_iwarp()) return Modify(init.attr, IBV_QPS_INIT, init.mask);
   ibv_qp_attr attr = init.attr;
-  attr.qp_access_flags = 0;
+  attr.qp_access_flags = reads_.served > 0 ? IBV_ACCESS_REMOTE_READ : 0;
   return Modify(attr, IBV_QPS_INIT, kInitMask);
 }
 
 absl::Status QueuePair::ConnectRc(const Path& path) {
   if (path.init.mask == 0) return absl::OkStatus();
+  reads_ = {std::min(reads_.made, path.send.attr.max_rd_atomic),
+            std::min(reads_.served, path.receive.attr.max_dest_rd_atomic)};
   XRCBUS_RETURN_IF_ERROR(Initialize(path.init));
   if (device_.is_iwarp()) return Modify(path.receive.attr, IBV_QPS_RTR, path.receive.mask);
-  ibv_qp_attr attr = ReceiveAttributes(path);
+  ibv_qp_attr attr = ReceiveAttributes(path, reads_);
   // On RoCE v2, rdma_cm has made a label from the connection's ports.
   if (attr.ah_attr.grh.flow_label == 0) SetFlowLabel(attr, number());
   XRCBUS_RETURN_IF_ERROR(Modify(attr, IBV_QPS_RTR, kReceiveMask));
-  return Modify(SendAttributes(path, kRetryRnrForever), IBV_QPS_RTS, kSendMask);
+  return Modify(SendAttributes(path, reads_, kRetryRnrForever), IBV_QPS_RTS, kSendMask);
 }
 
 absl::Status QueuePair::ConnectXrc(const Path& path, uint32_t peer, uint32_t psn,
                                    uint8_t rnr_retry) {
   XRCBUS_RETURN_IF_ERROR(Initialize(path.init));
-  ibv_qp_attr attr = ReceiveAttributes(path);
+  ibv_qp_attr attr = ReceiveAttributes(path, reads_);
   attr.dest_qp_num = peer;
   attr.rq_psn = psn & kPsnMask;
   SetFlowLabel(attr, number());
   XRCBUS_RETURN_IF_ERROR(Modify(attr, IBV_QPS_RTR, kReceiveMask));
   if (type_ == IBV_QPT_XRC_RECV) return absl::OkStatus();  // A target works from RTR.
-  attr = SendAttributes(path, rnr_retry);
+  attr = SendAttributes(path, reads_, rnr_retry);
   attr.sq_psn = psn & kPsnMask;
   return Modify(attr, IBV_QPS_RTS, kSendMask);
 }
@@ -164,6 +175,7 @@ void QueuePair::Fail() { Modify({}, IBV_QPS_ERR, 0).IgnoreError(); }
 absl::Status QueuePair::Reset() {
   // siw would report success, and leave the QP in ERR.
   if (device_.is_iwarp()) return device_.Failure("reset an iWARP queue pair", EOPNOTSUPP);
+  reads_ = OfferedReads();
   return Modify({}, IBV_QPS_RESET, 0);
 }
 

@@ -51,6 +51,14 @@ class QueuePair {
   uint32_t number() const { return qp_->qp_num; }
   size_t send_depth() const { return send_depth_; }
   size_t max_inline() const { return max_inline_; }
+  // How many RDMA READs may be under way from it and to it: what it offers until ConnectRc, and
+  // then what both ends allow. None for XRC, nor on iWARP, where the memory that a READ fills must
+  // be open to every peer's writes.
+  struct Reads {
+    uint8_t made = 0;
+    uint8_t served = 0;
+  };
+  Reads reads() const { return reads_; }
 
   // To INIT, where receives may be posted. Some devices refuse this for a QP that has been reset.
   absl::Status Initialize(const Transition& init);
@@ -72,12 +80,14 @@ class QueuePair {
                                                                  ibv_qp_init_attr_ex wanted);
   absl::Status Modify(ibv_qp_attr attr, ibv_qp_state state, int mask);
   std::atomic<uint64_t>& population() const;
+  Reads OfferedReads() const;
 
   Device& device_;
   Owned<ibv_qp> qp_;
   const ibv_qp_type type_;
   size_t send_depth_ = 0;
   size_t max_inline_ = 0;
+  Reads reads_;
 };
 
 }  // namespace xrcbus::verbs

@@ -35,6 +35,7 @@ Session& Router::Attach(const SessionInfo& info, Route route) {
 
 void Router::Detach(Session& session) {
   session.Detach();
+  if (session.parked() == nullptr) std::erase(waiting_, &session);
   UpdateGroups(session);
   shard_.RetryBy(shard_.now);
 }
@@ -134,7 +135,14 @@ void Router::OnFrame(Session& session, const proto::Frame& frame) {
   if (frame.header.kind == proto::FrameKind::kCredit) return OnCredit(session, frame.body);
   const bool wanted = accepting_ || (routing_ && session.IsNextFragment(frame.header));
   if (!wanted || session.failed()) return;
-  switch (session.in.Accept(frame.header.sequence)) {
+  core::Unread unread = core::UnreadOf(frame);
+  uint32_t frames = 1;
+  if (unread.describes) [[unlikely]] {
+    const auto described = proto::ParseDescribed(frame.body, shard_.limits.max_payload);
+    if (!described || session.route().one_sided == nullptr) return void(FailAsMalformed(session));
+    frames = described->descriptor.frames;
+  }
+  switch (session.in.Accept(frame.header.sequence, frames)) {
     case core::ReceiveStream::Arrival::kInOrder:
       break;
     case core::ReceiveStream::Arrival::kDuplicate:
@@ -143,13 +151,17 @@ void Router::OnFrame(Session& session, const proto::Frame& frame) {
       return session.Fail(
           absl::InvalidArgumentError("a data frame is out of order or has no credit"));
   }
-  core::Unread unread = core::UnreadOf(frame);
   if (session.parked() == nullptr) {
     if (RouteFrame(session, unread)) return session.FinishFrame();
-    ++session.traffic.credit_stalls;
+    if (session.download == nullptr) ++session.traffic.credit_stalls;
     waiting_.push_back(&session);
   }
-  session.Park(unread);
+  session.Park(unread, frame.header.sequence);
+}
+
+void Router::OnTransfer(Session& session) {
+  session.Touch();
+  if (session.download != nullptr) shard_.RetryBy(shard_.now);
 }
 
 void Router::OnCredit(Session& session, std::string_view body) {
@@ -259,6 +271,7 @@ void Router::StopRouting() {
   routing_ = false;
   shard_.abandoned_commits = commits_ != nullptr && !commits_->empty();
   waiting_.clear();
+  for (const auto& [id, session] : sessions_) session->RetractDescriptors();
 }
 
 bool Router::Settled() const {

@@ -83,6 +83,8 @@ class Router {
 
   // A data or credit frame that came by the session's present connection.
   void OnFrame(Session& session, const proto::Frame& frame);
+  // A one-sided transfer of that connection has changed its state.
+  void OnTransfer(Session& session);
 
   // Lets waiting publishers and replays go on, and sends.
   void Flush();
@@ -127,7 +129,7 @@ class Router {
   // router_publish.cc. Those that give a bool are false if the publisher must wait, or has failed.
   bool RouteFrame(Session& from, core::Unread& unread);
   bool RouteRecords(Session& from, core::Unread& unread);
-  bool RouteFragment(Session& from, core::Unread& unread);
+  bool FailAsMalformed(Session& from) const;
   bool RouteMessage(Session& from, proto::Record record, const core::Blob& blob);
   // Routes `first` and those after it in the frame, if nothing about them needs a decision.
   bool RouteBatch(Session& from, proto::Record first, core::Unread& unread);
@@ -142,6 +144,12 @@ class Router {
   const SubjectEntry* Check(Session& from, proto::Record record);
   const SubjectEntry* Match(std::string_view subject);
   void Rematch(SubjectEntry& entry);
+
+  // router_large.cc, likewise.
+  bool RouteFragment(Session& from, core::Unread& unread);
+  bool RouteDescriptor(Session& from, const proto::Described& described);
+  bool MustWaitForLarge(Session& from, proto::Record head);  // True also if it has failed.
+  bool RouteLarge(Session& from, const core::Blob& blob);
 
   // router_choice.cc
   bool MustWait(Session& from, const SubjectEntry& entry, proto::Record record);

@@ -5,7 +5,6 @@
 
 #include "broker/routing/router.h"
 #include "broker/store/disk/store.h"
-#include "core/base/status.h"
 #include "core/base/text.h"
 
 namespace xrcbus::broker {
@@ -19,20 +18,26 @@ constexpr size_t kSinglyAfterShortBatch = 32;
 
 Subscription& AsSubscription(Follower* follower) { return *static_cast<Subscription*>(follower); }
 
-bool FailAsMalformed(Session& from, size_t max_payload) {
-  from.Fail(absl::InvalidArgumentError(core::Cat(
-      "a record is malformed or too large: the broker's --max-payload is ", max_payload)));
+}  // namespace
+
+bool Router::FailAsMalformed(Session& from) const {
+  from.Fail(absl::InvalidArgumentError(
+      core::Cat("a record is malformed or too large: the broker's --max-payload is ",
+                shard_.limits.max_payload)));
   return false;
 }
-
-}  // namespace
 
 bool Router::RouteFrame(Session& from, core::Unread& unread) {
   ReadWallClock(unread.body.size());
   work_ += 1 + unread.body.size() / 64;
-  from.confirmation.offset += unread.body.size();
-  const bool finished = from.upload ? RouteFragment(from, unread) : RouteRecords(from, unread);
-  from.confirmation.offset -= unread.body.size();
+  bool finished = false;
+  if (unread.describes) [[unlikely]] {
+    finished = RouteDescriptor(from, *proto::ParseDescribed(unread.body, SIZE_MAX));
+  } else {
+    from.confirmation.offset += unread.body.size();
+    finished = from.upload ? RouteFragment(from, unread) : RouteRecords(from, unread);
+    from.confirmation.offset -= unread.body.size();
+  }
   if (commits_ != nullptr && from.upload == nullptr) from.confirmation.OnBoundary();
   shard_.subjects.Settle();
   return finished;
@@ -56,7 +61,7 @@ bool Router::RouteRecords(Session& from, core::Unread& unread) {
     const proto::Record record(unread.body.data());
     if (unread.continues || unread.body.size() < proto::kRecordHeaderSize ||
         !core::IsValidHeader(record, max_payload)) {
-      return FailAsMalformed(from, max_payload);
+      return FailAsMalformed(from);
     }
     if (record.size() > unread.body.size()) {
       from.upload = std::make_unique<Upload>(shard_, record.header());
@@ -93,48 +98,6 @@ bool Router::RouteRecords(Session& from, core::Unread& unread) {
     unread.body.remove_prefix(record.size());
   }
   return true;
-}
-
-bool Router::RouteFragment(Session& from, core::Unread& unread) {
-  Upload& upload = *from.upload;
-  if ((!unread.body.empty() && !unread.continues) || unread.body.size() > upload.missing())
-    return FailAsMalformed(from, shard_.limits.max_payload);
-  const std::optional<proto::Record> head = upload.TakeHead(unread.body);
-  if (!head) return true;
-  // It waits only while it holds none of the reassembly pool. Once it has some, it is routed
-  // whoever has become full meanwhile.
-  const bool is_message = head->type() == proto::RecordType::kMessage;
-  const auto must_wait = [&] {
-    if (!is_message) return false;
-    if (!Permit(from, *head)) return from.failed();
-    const SubjectEntry* entry = Admit(from, head->subject());
-    return entry == nullptr ||
-           (commits_ != nullptr &&
-            (entry->log != disk::Commit::kNoLog || from.confirmation.waiting()) &&
-            !StoreHasRoom(from, entry->log)) ||
-           MustWait(from, *entry, *head);
-  };
-  if (!upload.started() && must_wait()) return false;
-  bool waits = !upload.Add(unread.body);
-  if (!waits) {
-    unread.body = {};
-    if (upload.missing() > 0) return true;
-    if (upload.waits_on_disk() && must_wait()) return false;
-    waits = upload.Finish() == nullptr;
-  }
-  if (upload.error() != 0)
-    from.Fail(core::Cannot("read a large message back from the spool", upload.error()));
-  if (waits) return false;
-  const core::Blob blob = upload.Finish();
-  from.upload.reset();
-  if (!is_message) return true;
-  const proto::Record record(blob.get());
-  if (!Permit(from, record)) return !from.failed();
-  std::string_view bytes = record.bytes();
-  const Admission admission =
-      commits_ == nullptr ? Admission::kRouteNow : Submit(from, bytes, blob);
-  return admission == Admission::kRouteNow ? RouteMessage(from, record, blob)
-                                           : admission == Admission::kTaken;
 }
 
 inline const SubjectEntry* Router::Match(std::string_view subject) {
@@ -192,7 +155,7 @@ const SubjectEntry* Router::Check(Session& from, proto::Record record) {
   TrimLog();
 }
 
-inline bool Router::RouteMessage(Session& from, proto::Record record, const core::Blob& blob) {
+bool Router::RouteMessage(Session& from, proto::Record record, const core::Blob& blob) {
   const SubjectEntry* entry = Check(from, record);
   if (entry == nullptr) return false;
   work_ += entry->matches.size();

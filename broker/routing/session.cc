@@ -51,11 +51,14 @@ void Session::Run(Budget& budget) {
 
 void Session::Attach(Route route) {
   route_ = std::move(route);
+  out.SetOneSided(route_->one_sided);
   moving = false;
 }
 
 void Session::Detach() {
   route_.reset();
+  out.SetOneSided(nullptr);
+  RetractDescriptors();
   data_ = nullptr;
   when_flowing_.clear();
   self_blocked_said_ = false;
@@ -142,17 +145,29 @@ void Session::JoinCopies(char* copy, uint64_t position) {
   last_copy_position_ = position;
 }
 
-void Session::Park(core::Unread unread) {
+void Session::Park(core::Unread unread, uint64_t sequence) {
   char* buffer = shard_.frames.Take();
-  proto::CopyBytes(buffer, unread.body);
-  parked_.push_back({buffer, {{buffer, unread.body.size()}, unread.continues}});
+  unread.body = {buffer, proto::CopyBytes(buffer, unread.body)};
+  parked_.push_back({buffer, unread, sequence});
   shard_.parked_bytes += core::FramePool::kBufferSize;
 }
 
-void Session::PopParked() {
-  shard_.frames.Give(parked_.front().buffer);
+void Session::Free(const Parked& parked) {
+  shard_.frames.Give(parked.buffer);
   shard_.parked_bytes -= core::FramePool::kBufferSize;
+}
+
+void Session::PopParked() {
+  Free(parked_.front());
   parked_.pop_front();
+}
+
+void Session::RetractDescriptors() {
+  download.reset();
+  size_t kept = 0;
+  while (kept < parked_.size() && !parked_[kept].unread.describes) ++kept;
+  if (kept < parked_.size()) in.Retract(parked_[kept].sequence);
+  for (; parked_.size() > kept; parked_.pop_back()) Free(parked_.back());
 }
 
 void Session::FinishFrame() {
@@ -225,10 +240,10 @@ bool Session::Stage() {
   last_copy_position_ = 0;
   if (!attached()) return true;
   bool fits = true;
-  for (const uint64_t end = out.sendable_end(); flowing() && fits && out.next() < end;) {
+  while (flowing() && fits && out.next() < out.sendable_end()) {
     // Only the last frame has the credit, so a client that learns that its message was routed
     // already has what it gave its own subscriptions.
-    const bool last = out.next() + 1 == end;
+    const bool last = out.next() + 1 == out.sendable_end();
     proto::FrameHeader header = Header(proto::FrameKind::kData);
     if (last) in.Stamp(header);
     fits = out.SendNext(*data_, header);
@@ -249,7 +264,7 @@ bool Session::Stage() {
     self_blocked_due_ = false;
     Told();
   }
-  return fits;
+  return fits || out.awaits_key();
 }
 
 void Session::Post() {

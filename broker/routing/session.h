@@ -15,6 +15,7 @@
 #include "broker/common/access.h"
 #include "broker/common/stats.h"
 #include "broker/routing/confirmation.h"
+#include "broker/routing/download.h"
 #include "broker/routing/scan.h"
 #include "broker/routing/shard_state.h"
 #include "broker/routing/upload.h"
@@ -47,6 +48,7 @@ struct Route {
   std::function<void(absl::Status)> fail;
   // With `takes_refusals`: a publish has been dropped.
   std::function<void(const absl::Status&)> refused;
+  core::OneSided* one_sided = nullptr;  // If both ends have agreed to descriptors.
 };
 
 // It is the task that runs its subscriptions' tasks, and does so only while it has room.
@@ -112,7 +114,10 @@ class Session final : public Task {
   }
 
   // Keeps the rest of a frame that cannot be routed yet.
-  void Park(core::Unread unread);
+  void Park(core::Unread unread, uint64_t sequence);
+  // Forgets the first descriptor that is parked, and all behind it, as if they had never come. A
+  // key ends with its connection, and the client still has them.
+  void RetractDescriptors();
   core::Unread* parked() { return parked_.empty() ? nullptr : &parked_.front().unread; }
   void PopParked();
   // The oldest frame that was accepted has been routed, or given to the store.
@@ -134,6 +139,11 @@ class Session final : public Task {
   // Nothing, if some of it is on the spool's disk, or the store may have what was never routed.
   std::optional<std::string> Unrouted() const;
 
+  // It may have something to send.
+  void Touch() {
+    if (!dirty) shard_.dirty.push_back(this);
+    dirty = true;
+  }
   // Stages what can be sent, and Post sends it. False if a link has no room for all of it.
   bool Stage();
   void Post();
@@ -145,6 +155,7 @@ class Session final : public Task {
   Traffic traffic;
   core::ReceiveStream in;
   std::unique_ptr<Upload> upload;
+  std::unique_ptr<Download> download;  // For the first frame that is parked.
   Confirmation confirmation;
   core::PooledStream out;
   TaskQueue tasks{this};
@@ -165,13 +176,11 @@ class Session final : public Task {
   struct Parked {
     char* buffer = nullptr;
     core::Unread unread;
+    uint64_t sequence = 0;
   };
 
   void Run(Budget& budget) override;
-  void Touch() {
-    if (!dirty) shard_.dirty.push_back(this);
-    dirty = true;
-  }
+  void Free(const Parked& parked);
   proto::FrameHeader Header(proto::FrameKind kind) const;
   void Told();
   void Acknowledge();

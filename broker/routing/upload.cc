@@ -4,17 +4,9 @@
 #include <cstring>
 
 namespace xrcbus::broker {
-namespace {
-
-// The pool is shared by the shards, so there is no event to wait for.
-constexpr core::Duration kRetry = std::chrono::milliseconds(1);
-
-}  // namespace
 
 Upload::Upload(ShardState& shard, const proto::RecordHeader& header)
-    : shard_(shard),
-      size_(header.size),
-      head_size_(sizeof header + header.subject_size + header.reply_size + header.headers_size) {}
+    : shard_(shard), size_(header.size), head_size_(proto::AsRecord(header).head_size()) {}
 
 Upload::~Upload() { Count(0, 0); }
 

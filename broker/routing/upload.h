@@ -19,6 +19,9 @@ namespace xrcbus::broker {
 
 class Upload {
  public:
+  // The pool is shared by the shards, so there is no event to wait for.
+  static constexpr core::Duration kRetry = std::chrono::milliseconds(1);
+
   // `header` has been checked.
   Upload(ShardState& shard, const proto::RecordHeader& header);
   Upload(const Upload&) = delete;

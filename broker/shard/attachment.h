@@ -42,7 +42,8 @@ class Shard::Attachment final : public core::StreamEnd {
                proto::Control message;
                core::SetError(*message.mutable_refused(), reason);
                path_.Send(message);
-             }});
+             },
+         .one_sided = binding_.one_sided.get()});
     if (!session_->subscriptions.empty() || session_->out.acked() < session_->out.end()) Open();
   }
 
@@ -86,6 +87,7 @@ class Shard::Attachment final : public core::StreamEnd {
     // The first frame has said where to resume.
     if (!session_->flowing() && !binding_.negotiated) session_->Resume(*binding_.link);
   }
+  void OnTransfer() override { router_.OnTransfer(*session_); }
   void Fail(absl::Status reason) override { session_->Fail(std::move(reason)); }
   void Resume(core::Link& link, uint64_t ack, uint32_t window) override {
     session_->OnHeader({.window = window, .ack = ack});

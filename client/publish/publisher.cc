@@ -37,6 +37,7 @@ bool Publisher::StartSession(const proto::Welcome& welcome, const Handovers& han
                                   : !Requeue(out, *handover, i == unfinished);
     }
     out.Clear([&](const core::SendStream::Frame& frame) {
+      if (frame.blob != nullptr) return;
       BufferOf(frame.body).orphaned_claims = frame.claims;
       if (frame.claims == 0) free_.push_back(frame.body);
     });
@@ -79,7 +80,8 @@ bool Publisher::Requeue(core::SendStream& out, const proto::Handover& handover, 
     const core::SendStream::Frame& frame = out.at(sequence);
     const bool continues = (frame.flags & proto::kContinues) != 0;
     if (continues == large.back().empty()) return false;
-    rest = {frame.body, frame.size};
+    rest = frame.blob != nullptr ? frame.tail : std::string_view(frame.body, frame.size);
+    if (frame.blob != nullptr && !continues) rest = out.LargeRecordFrom(sequence);
     if (continues) rest = large.back() += rest;
     read(rest);
     if (!continues) large.back() = rest;
@@ -132,6 +134,7 @@ void Publisher::Connect(core::ClientConnection& connection, core::WindowPool& wi
   windows_ = &windows;
   epoch_ = connection.terms().welcome.epoch();
   for (size_t i = 0; i < streams_.size(); ++i) {
+    streams_[i].out.SetOneSided(connection.one_sided());
     streams_[i].out.Rewind();
     if (streams_[i].out.next() < streams_[i].out.end()) List(i);
   }
@@ -141,7 +144,10 @@ void Publisher::Connect(core::ClientConnection& connection, core::WindowPool& wi
 void Publisher::Disconnect() {
   connection_ = nullptr;
   for (Buffer& buffer : buffers_) buffer.loan = 0;
-  for (Stream& stream : streams_) SetSelfBlocked(stream, false);
+  for (Stream& stream : streams_) {
+    SetSelfBlocked(stream, false);
+    stream.out.SetOneSided(nullptr);
+  }
   troubles_.clear();
   free_.insert(free_.end(), retiring_.begin(), retiring_.end());
   retiring_.clear();
@@ -155,25 +161,26 @@ void Publisher::Hold(bool hold) {
 
 bool Publisher::HasFrame(const Stream& stream) const {
   // Frames that a stream may fill beyond its credit. More would let one that waits take them all.
-  constexpr uint64_t kAhead = 2;
-  return free_.size() > (must_name(stream) ? 1 : 0) &&
-         stream.out.end() < stream.out.limit() + kAhead;
+  constexpr int64_t kAhead = 2;
+  return free_.size() > (must_name(stream) ? 1 : 0) && stream.out.beyond_credit() < kAhead;
 }
 
 void Publisher::List(size_t stream) {
   if (!std::exchange(streams_[stream].listed, true)) unsent_.push_back(stream);
 }
 
+void Publisher::NameIfNeeded(size_t stream) {
+  if (!must_name(streams_[stream])) return;
+  TakeFrame(stream, 0);
+  core::SendStream& out = streams_[stream].out;
+  proto::Write(out.Extend(proto::kRecordHeaderSize),
+               proto::Notice(proto::RecordType::kPublisher, 0, id_));
+  proto::Write(out.Extend(proto::kRecordHeaderSize),
+               proto::Notice(proto::RecordType::kOffset, 0, streams_[stream].unconfirmed.start()));
+}
+
 void Publisher::OpenFrame(size_t stream, uint8_t flags) {
-  if (must_name(streams_[stream])) {
-    TakeFrame(stream, 0);
-    core::SendStream& out = streams_[stream].out;
-    proto::Write(out.Extend(proto::kRecordHeaderSize),
-                 proto::Notice(proto::RecordType::kPublisher, 0, id_));
-    proto::Write(
-        out.Extend(proto::kRecordHeaderSize),
-        proto::Notice(proto::RecordType::kOffset, 0, streams_[stream].unconfirmed.start()));
-  }
+  NameIfNeeded(stream);
   TakeFrame(stream, flags);
 }
 
@@ -243,7 +250,24 @@ void Publisher::Claim(size_t stream) {
   ++out.at(out.end() - 1).claims;
 }
 
+void Publisher::ClaimLarge(size_t stream, const core::Blob& record) {
+  NameIfNeeded(stream);
+  core::SendStream& out = streams_[stream].out;
+  const uint64_t first = out.end();
+  out.AddLarge(record);
+  out.at(first).claims = 1;
+  large_claims_[record.get()] = {record, session_, stream, first};
+  List(stream);
+}
+
 bool Publisher::Release(const char* record) {
+  if (const auto node = large_claims_.extract(record)) {
+    const LargeClaim& claim = node.mapped();
+    if (claim.session != session_) return false;
+    streams_[claim.stream].out.at(claim.sequence).claims = 0;
+    streams_[claim.stream].large_bytes += proto::Record(record).size();
+    return true;
+  }
   Buffer& buffer = BufferOf(record);
   if (buffer.orphaned_claims == 0) {
     --streams_[buffer.stream].out.at(buffer.sequence).claims;
@@ -277,9 +301,9 @@ bool Publisher::SendStream(size_t index, OpenFrames open_frames) {
   Stream& stream = streams_[index];
   core::SendStream& out = stream.out;
   core::ReceiveStream& window = (*windows_)[index];
-  const uint64_t end = std::min(
-      out.limit(), out.end() - (open_frames == OpenFrames::kKeep && out.has_open_frame() ? 1 : 0));
-  while (out.next() < end) {
+  const uint64_t end =
+      out.end() - (open_frames == OpenFrames::kKeep && out.has_open_frame() ? 1 : 0);
+  while (out.next() < std::min(end, out.limit())) {
     proto::FrameHeader header = {.stream = static_cast<uint16_t>(index), .epoch = epoch_};
     if (out.next() + 1 == stream.flush_end || free_.size() < core::kPublishFrames / 4)
       header.flags = proto::kAckWanted;
@@ -288,7 +312,7 @@ bool Publisher::SendStream(size_t index, OpenFrames open_frames) {
     if (!out.SendNext(*connection_, header)) break;
     stream.sent = std::max(stream.sent, out.next());
     window.Told();
-    BufferOf(frame.body).loan = connection_->last_loan();
+    if (frame.body != nullptr) BufferOf(frame.body).loan = connection_->last_loan();
   }
   return out.next() == out.end();
 }
@@ -305,6 +329,11 @@ bool Publisher::OnCredit(const proto::FrameHeader& header, std::string_view body
     if (!body.empty()) troubles_[header.stream] = body;
   }
   return stream.out.Credit(header.ack, header.window, [&](const core::SendStream::Frame& frame) {
+    if (frame.blob != nullptr) {
+      stream.large_bytes -= frame.tail.size();
+      if (stores()) stream.unconfirmed.Keep(frame.tail);
+      return;
+    }
     if (stores() && BufferOf(frame.body).sequence > 0)
       stream.unconfirmed.Keep({frame.body, frame.size});
     (BufferOf(frame.body).loan <= connection_->loans_returned() ? free_ : retiring_)

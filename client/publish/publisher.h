@@ -5,6 +5,7 @@
 #ifndef XRCBUS_CLIENT_PUBLISH_PUBLISHER_H_
 #define XRCBUS_CLIENT_PUBLISH_PUBLISHER_H_
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <deque>
@@ -55,7 +56,10 @@ class Publisher {
     return direct_ ? streams_[stream].out.Extend(size) : nullptr;
   }
   // Whether a message can start now, in a new frame.
-  bool CanOpen(size_t stream) const { return direct_ && HasFrame(streams_[stream]); }
+  bool CanOpen(size_t stream, size_t size = 0) const {
+    return direct_ && HasFrame(streams_[stream]) &&
+           (size <= capacity() || streams_[stream].large_bytes < kLargeBytes);
+  }
   char* Open(size_t stream, size_t size);
 
   // Queues a message of any size, and gives its ticket. The payload is read from the caller's
@@ -67,6 +71,8 @@ class Publisher {
 
   // A claimed record's frame is not sent. Release is false if the frame went with its session.
   void Claim(size_t stream);
+  // For one that is larger than a frame, after CanOpen. Its frames stay in its own memory.
+  void ClaimLarge(size_t stream, const core::Blob& record);
   bool Release(const char* record);
 
   // Moves what is queued into frames, and sends what credit allows.
@@ -74,6 +80,10 @@ class Publisher {
     if (has_unsent()) SendAll(open_frames);
   }
   bool has_unsent() const { return !unsent_.empty() || !queue_.empty(); }
+  // Whether a large record is about to have its key, and can then be sent.
+  bool binding() const {
+    return std::ranges::any_of(unsent_, [this](size_t i) { return streams_[i].out.binding(); });
+  }
   // False if it acknowledges what was never sent.
   bool OnCredit(const proto::FrameHeader& header, std::string_view body = {});
   // Takes back frames that were acknowledged before their sends completed.
@@ -94,12 +104,16 @@ class Publisher {
   }
 
  private:
+  // A stream takes another large record while those that it has, and are committed, are below this.
+  static constexpr size_t kLargeBytes = size_t{3} << 20;
+
   struct Stream {
     core::SendStream out;
     bool listed = false;  // In unsent_.
     bool self_blocked = false;
     uint64_t flush_end = 0;  // The frame before this one asks for its acknowledgement.
     uint64_t sent = 0;       // The frames below this may have reached the broker.
+    size_t large_bytes = 0;
     Unconfirmed unconfirmed;
   };
   struct Buffer {
@@ -107,6 +121,12 @@ class Publisher {
     size_t stream = 0;
     uint64_t sequence = 0;
     size_t orphaned_claims = 0;
+  };
+  struct LargeClaim {
+    core::Blob record;
+    uint64_t session = 0;
+    size_t stream = 0;
+    uint64_t sequence = 0;
   };
   struct Queued {
     std::string head;  // All of the record but its payload.
@@ -130,6 +150,7 @@ class Publisher {
     return stores() ? stream.unconfirmed.OffsetOf(stream.out, stream.out.end()) : stream.out.end();
   }
   bool must_name(const Stream& stream) const { return stream.out.end() == 0 && stores(); }
+  void NameIfNeeded(size_t stream);
   void TakeFrame(size_t stream, uint8_t flags);
   bool HasFrame(const Stream& stream) const;
   void OpenFrame(size_t stream, uint8_t flags);
@@ -152,6 +173,7 @@ class Publisher {
   uint64_t epoch_ = 0;
   std::vector<Stream> streams_;
   std::vector<size_t> unsent_;
+  std::map<const char*, LargeClaim> large_claims_;
   bool held_ = false;
   bool direct_ = false;  // Messages may go straight into frames.
 

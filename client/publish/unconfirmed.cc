@@ -6,7 +6,8 @@ namespace xrcbus::client {
 
 uint64_t Unconfirmed::OffsetOf(core::SendStream& out, uint64_t sequence) const {
   uint64_t offset = acked_;
-  for (uint64_t i = std::max<uint64_t>(1, out.acked()); i < sequence; ++i) offset += out.at(i).size;
+  for (uint64_t i = std::max<uint64_t>(1, out.acked()); i < sequence; ++i)
+    offset += out.at(i).size + out.at(i).tail.size();
   return offset;
 }
 
@@ -43,7 +44,8 @@ std::string Unconfirmed::Bytes(core::SendStream& out) const {
   const uint64_t begin = acked_ - bytes.size();
   for (uint64_t i = std::max<uint64_t>(1, out.acked()); i < out.end(); ++i) {
     const core::SendStream::Frame& frame = out.at(i);
-    std::string_view rest(frame.body, frame.size);
+    std::string_view rest = frame.blob ? frame.tail : std::string_view(frame.body, frame.size);
+    if (frame.blob != nullptr && frame.claims > 0) rest = out.LargeRecordFrom(i);
     // A record that is still claimed is padding, and its payload may be being written.
     while (frame.claims > 0 && !rest.empty()) {
       const proto::Record record(rest.data());

@@ -39,6 +39,16 @@ void Inbox::AddCopy(const proto::Frame& frame, uint64_t generation) {
   }
 }
 
+void Inbox::AddLarge(const core::Transfer& fetched, uint64_t generation, uint16_t stream) {
+  const proto::Record record(fetched.record.get());
+  large_bytes_ += record.size();
+  items_.push_back({.unread = {record.bytes()},
+                    .generation = generation,
+                    .stream = stream,
+                    .large = fetched.record,
+                    .survives_fork = fetched.survives_fork});
+}
+
 void Inbox::Add(Notice notice) {
   items_.push_back({});
   notices_.push_back(std::move(notice));
@@ -60,6 +70,8 @@ void Inbox::Pop() {
   } else if (item.lender != nullptr) {
     --held_;
     item.lender->Release(item.buffer);
+  } else if (item.large != nullptr) {
+    large_bytes_ -= proto::Record(item.large.get()).size();
   } else if (--orphans_ == 0) {
     orphans_memory_.clear();
   }

@@ -13,6 +13,7 @@
 
 #include "core/base/ring.h"
 #include "core/stream/frame_pool.h"
+#include "core/stream/one_sided.h"
 #include "core/stream/record_reader.h"
 #include "core/transport/client_transport.h"
 
@@ -31,6 +32,9 @@ class Inbox {
     // Without a copy: whose receive buffer it lies in. Null once that connection has gone.
     core::ClientConnection* lender = nullptr;
     uint64_t buffer = 0;
+    // Or else it is one large record, where it was fetched to.
+    core::Blob large;
+    bool survives_fork = false;
   };
 
   ~Inbox();
@@ -38,12 +42,13 @@ class Inbox {
   bool empty() const { return items_.empty(); }
   size_t size() const { return items_.size(); }
   uint64_t taken() const { return taken_; }  // The items that have left it.
-  size_t parked_bytes() const { return copies_ * core::FramePool::kBufferSize; }
+  size_t parked_bytes() const { return copies_ * core::FramePool::kBufferSize + large_bytes_; }
 
   // Keeps a frame in its receive buffer, and releases that later. False if too many are kept.
   bool Hold(const proto::Frame& frame, uint64_t generation, core::ClientConnection& lender,
             uint64_t buffer);
   void AddCopy(const proto::Frame& frame, uint64_t generation);
+  void AddLarge(const core::Transfer& fetched, uint64_t generation, uint16_t stream);
   void Add(Notice notice);
 
   // The front's bytes stay where they are until Pop, even if the connection ends.
@@ -61,6 +66,7 @@ class Inbox {
   std::deque<Notice> notices_;
   uint64_t taken_ = 0;
   size_t copies_ = 0;
+  size_t large_bytes_ = 0;
   size_t held_ = 0;
   size_t orphans_ = 0;  // Items in the buffers of connections that have gone.
   std::vector<std::shared_ptr<void>> orphans_memory_;

@@ -45,6 +45,11 @@ class Ring {
     --size_;
   }
 
+  void pop_back() {
+    back() = T();
+    --size_;
+  }
+
  private:
   [[gnu::noinline]] void Grow() {
     std::vector<T> larger(std::max<size_t>(4, 2 * size_));

@@ -38,11 +38,7 @@ SendQueue::~SendQueue() {
 bool SendQueue::Send(const proto::FrameHeader& header, std::string_view body, std::string_view tail,
                      uint32_t srq_number) {
   if (staged_ == kMaxChain) PostChain();
-  const size_t kept = header.kind == proto::FrameKind::kData ? 2 : 0;
-  if (failure_ != nullptr || outstanding_.size() + kept >= depth_) return false;
-  // The last of what is shared is kept for queues that hold none, so that a few stalled peers
-  // cannot stop the rest.
-  if (pool_.completions_ <= (outstanding_.empty() ? 0 : pool_.shape_.completions / 2)) return false;
+  if (!HasRoom(header.kind == proto::FrameKind::kData ? kKeptFromData : 0)) return false;
 
   const size_t size = proto::kFrameHeaderSize + body.size() + tail.size();
   const bool is_inline = IsInline(size);
@@ -56,11 +52,9 @@ bool SendQueue::Send(const proto::FrameHeader& header, std::string_view body, st
     if (is_inline) {
       frame = inline_[staged_].data();
     } else {
-      if (pool_.free_.size() <= (buffers_held_ == 0 ? 0 : pool_.shape_.buffers / 2)) return false;
-      frame = buffer = pool_.free_.back();
-      pool_.free_.pop_back();
-      ++buffers_held_;
-      lkey = pool_.region_->lkey();
+      frame = buffer = TakeBuffer();
+      if (buffer == nullptr) return false;
+      lkey = buffer_key();
     }
     proto::CopyBytes(proto::CopyBytes(frame + proto::kFrameHeaderSize, body), tail);
   }
@@ -68,7 +62,7 @@ bool SendQueue::Send(const proto::FrameHeader& header, std::string_view body, st
 
   segments_[staged_] = {reinterpret_cast<uintptr_t>(frame), static_cast<uint32_t>(size), lkey};
   ibv_send_wr& request = requests_[staged_];
-  request.wr_id = uint64_t{id_} << 32 | static_cast<uint32_t>(posted());
+  request.wr_id = NextId();
   request.next = nullptr;
   request.send_flags = is_inline ? IBV_SEND_INLINE : 0;
   request.qp_type.xrc.remote_srqn = srq_number;
@@ -78,6 +72,32 @@ bool SendQueue::Send(const proto::FrameHeader& header, std::string_view body, st
   outstanding_.push_back(buffer);
   --pool_.completions_;
   return true;
+}
+
+void SendQueue::PostAlone(ibv_send_wr request) {
+  Post();
+  request.wr_id = NextId();
+  request.send_flags = IBV_SEND_SIGNALED;
+  unsignalled_ = 0;
+  outstanding_.push_back(nullptr);
+  --pool_.completions_;
+  ibv_send_wr* refused = nullptr;
+  if (ibv_post_send(qp_, &request, &refused) == 0) return;
+  failure_ = "the device refused a one-sided request";
+  if (request.opcode == IBV_WR_BIND_MW) status_ = IBV_WC_MW_BIND_ERR;
+}
+
+char* SendQueue::TakeBuffer() {
+  if (pool_.free_.size() <= (buffers_held_ == 0 ? 0 : pool_.shape_.buffers / 2)) return nullptr;
+  char* const buffer = pool_.free_.back();
+  pool_.free_.pop_back();
+  ++buffers_held_;
+  return buffer;
+}
+
+void SendQueue::GiveBuffer(char* buffer) {
+  pool_.free_.push_back(buffer);
+  --buffers_held_;
 }
 
 void SendQueue::PostChain() {
@@ -94,7 +114,8 @@ void SendQueue::PostChain() {
 
 void SendQueue::Complete(const ibv_wc& completion) {
   if (completion.status != IBV_WC_SUCCESS && failure_ == nullptr) {
-    failure_ = ibv_wc_status_str(completion.status);
+    status_ = completion.status;
+    failure_ = ibv_wc_status_str(status_);
   }
   const uint32_t before = static_cast<uint32_t>(completion.wr_id - completed_);
   if (before >= outstanding_.size()) return;
@@ -102,10 +123,7 @@ void SendQueue::Complete(const ibv_wc& completion) {
 }
 
 void SendQueue::Retire() {
-  if (char* buffer = outstanding_.front(); buffer != nullptr) {
-    pool_.free_.push_back(buffer);
-    --buffers_held_;
-  }
+  if (outstanding_.front() != nullptr) GiveBuffer(outstanding_.front());
   outstanding_.pop_front();
   ++completed_;
   ++pool_.completions_;

@@ -70,6 +70,15 @@ class SendQueue {
   void Post() {
     if (staged_ > 0) PostChain();
   }
+  // For a request that is no send, which is signalled. It needs room as a data frame does.
+  bool HasRoom() const { return HasRoom(kKeptFromData); }
+  void PostAlone(ibv_send_wr request);
+  // One of the pool's buffers, within this queue's share, or null.
+  char* TakeBuffer();
+  void GiveBuffer(char* buffer);
+  size_t buffer_size() const { return pool_.shape_.buffer_size; }
+  uint32_t buffer_key() const { return pool_.region_->lkey(); }
+
   // Accounts for a completion of this queue, and those before it.
   void Complete(const ibv_wc& completion);
 
@@ -80,10 +89,19 @@ class SendQueue {
   uint64_t completed() const { return completed_; }
   // Why nothing more can be sent, or null.
   const char* failure() const { return failure_; }
+  ibv_wc_status status() const { return status_; }  // Of the completion that is the reason.
 
  private:
   static constexpr size_t kMaxChain = 8;
+  static constexpr size_t kKeptFromData = 2;
 
+  bool HasRoom(size_t kept) const {
+    // The last of what is shared is kept for queues that hold none, so that a few stalled peers
+    // cannot stop the rest.
+    return failure_ == nullptr && outstanding_.size() + kept < depth_ &&
+           pool_.completions_ > (outstanding_.empty() ? 0 : pool_.shape_.completions / 2);
+  }
+  uint64_t NextId() const { return uint64_t{id_} << 32 | static_cast<uint32_t>(posted()); }
   void PostChain();
   void Retire();
 
@@ -100,6 +118,7 @@ class SendQueue {
   size_t staged_ = 0;
   bool chain_holds_memory_ = false;
   const char* failure_ = nullptr;
+  ibv_wc_status status_ = IBV_WC_SUCCESS;
   std::array<ibv_send_wr, kMaxChain> requests_ = {};
   std::array<ibv_sge, kMaxChain> segments_ = {};
   std::array<std::array<char, verbs::QueuePair::kWantedInline>, kMaxChain> inline_;

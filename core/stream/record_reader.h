@@ -23,18 +23,20 @@ namespace xrcbus::core {
 struct Unread {
   std::string_view body;
   bool continues = false;
+  bool describes = false;
 };
 
 inline Unread UnreadOf(const proto::Frame& frame) {
-  return {{frame.body.data(), frame.body.size()}, (frame.header.flags & proto::kContinues) != 0};
+  return {{frame.body.data(), frame.body.size()},
+          (frame.header.flags & proto::kContinues) != 0,
+          (frame.header.flags & proto::kDescribes) != 0};
 }
 
 // Whether a record's sizes agree, and are within the limits. It reads only the header.
 inline bool IsValidHeader(proto::Record record, size_t max_payload) {
-  const proto::RecordHeader head = record.header();
-  const size_t overhead = sizeof head + head.subject_size + head.reply_size + head.headers_size;
-  return overhead <= head.size && overhead <= proto::kMaxRecordOverhead &&
-         head.size - overhead <= max_payload;
+  const size_t head = record.head_size();
+  return head <= record.size() && head <= proto::kMaxRecordOverhead &&
+         record.size() - head <= max_payload;
 }
 
 class RecordReader {

@@ -10,9 +10,10 @@ WindowPool::WindowPool(size_t streams, size_t spare, uint32_t first_window)
       spare_(spare),
       free_(spare - streams * (first_window - 1)) {}
 
-ReceiveStream::Arrival WindowPool::Accept(size_t stream, uint64_t sequence, bool empty) {
+ReceiveStream::Arrival WindowPool::Accept(size_t stream, uint64_t sequence, bool empty,
+                                          uint32_t frames) {
   Stream& state = streams_[stream];
-  const ReceiveStream::Arrival arrival = state.window.Accept(sequence);
+  const ReceiveStream::Arrival arrival = state.window.Accept(sequence, frames);
   if (arrival != ReceiveStream::Arrival::kInOrder) return arrival;
   if (state.spare_held() > 0) ++free_;
   state.window.Acknowledge();

@@ -24,7 +24,7 @@ class WindowPool {
 
   // Takes and acknowledges a frame, but gives no new credit. An empty frame only spends credit, so
   // it does not make the stream busy.
-  ReceiveStream::Arrival Accept(size_t stream, uint64_t sequence, bool empty);
+  ReceiveStream::Arrival Accept(size_t stream, uint64_t sequence, bool empty, uint32_t frames = 1);
   // Tops up a stream's credit to its share.
   void Refill(size_t stream);
 

@@ -14,7 +14,8 @@
 //
 // Buffers. A received frame is the transport's, and is valid only during StreamEnd::OnFrame; the
 // broker copies what it keeps. Link::Send copies its bytes before it returns, so they stay the
-// caller's, who keeps each data frame until the client acknowledges it. No buffer is ever lent.
+// caller's, who keeps each data frame until the client acknowledges it. No buffer is ever lent,
+// but large records may be shared, as core/stream/one_sided.h says.
 //
 // Order. On one link, frames arrive in order or not at all. Control and data overtake each other.
 //
@@ -42,6 +43,7 @@
 #include "absl/status/statusor.h"
 #include "core/base/log.h"
 #include "core/stream/control_stream.h"
+#include "core/stream/one_sided.h"
 #include "core/transport/mailbox.h"
 #include "core/transport/transport_stats.h"
 
@@ -64,6 +66,8 @@ class StreamEnd {
 
   // A data or credit frame with this connection's epoch and this shard's number.
   virtual void OnFrame(const proto::Frame& frame) = 0;
+  // A transfer of the Binding's `one_sided` has changed its state.
+  virtual void OnTransfer() {}
   // The client has broken the protocol.
   virtual void Fail(absl::Status reason) = 0;
   // For a Binding that is `negotiated`: data goes to `link`, from the client's `ack` on, until
@@ -83,6 +87,7 @@ class TransportWorker {
     // If set, `link` is only for credit, and data waits for Open and StreamEnd::Resume. Otherwise
     // data follows the client's first frame on the stream.
     bool negotiated = false;
+    std::shared_ptr<OneSided> one_sided;  // Null unless both ends have agreed to descriptors.
   };
   struct Delivered {
     bool frames = false;    // There was data or credit, so more may follow soon.

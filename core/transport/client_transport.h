@@ -35,6 +35,7 @@
 #include "core/base/clock.h"
 #include "core/net/address.h"
 #include "core/stream/link.h"
+#include "core/stream/one_sided.h"
 #include "proto/control.pb.h"
 
 namespace xrcbus::core {
@@ -95,6 +96,13 @@ class ClientConnection : public Link {
   virtual std::shared_ptr<void> receive_memory() const = 0;
   // Counts control frames too. It rises while the broker is alive.
   uint64_t frames_received() const { return frames_received_; }
+
+  // Null unless both ends have agreed to descriptors. Poll is true when a transfer has changed.
+  virtual OneSided* one_sided() { return nullptr; }
+  // Room for a record that it can expose, or null. It may outlive the transport.
+  virtual Blob AllocateToExpose(size_t /*head_size*/, size_t /*payload_size*/) { return nullptr; }
+  // Gives back the memory that has not been needed since the last call.
+  virtual void Trim() {}
 
   // To sleep: Arm, Poll once more, wait until wake_fd() is readable, then TakeWakeUp.
   virtual void Arm() = 0;

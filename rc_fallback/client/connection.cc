@@ -35,8 +35,7 @@ absl::StatusOr<std::unique_ptr<ClientEndpoint>> ClientEndpoint::Create(
   XRCBUS_ASSIGN_OR_RETURN(endpoint->cq, verbs::CompletionQueue::Create(device, kCompletions));
   XRCBUS_ASSIGN_OR_RETURN(endpoint->send_region,
                           verbs::Region::Register(device, std::move(send_memory)));
-  const core::SendPool::Shape shape = {kControlSendFrames, proto::kMaxControlFrameSize,
-                                       4 * kSendDepth};
+  const core::SendPool::Shape shape = {kCopiedFrames, proto::kMaxFrameSize, 4 * kSendDepth};
   XRCBUS_ASSIGN_OR_RETURN(endpoint->sends, core::SendPool::Create(device, shape));
   endpoint->sends->SendInPlaceFrom(endpoint->send_region.get());
   XRCBUS_ASSIGN_OR_RETURN(endpoint->qp, verbs::QueuePair::CreateRc(device, *endpoint->cq, nullptr,
@@ -66,10 +65,14 @@ RcClientConnection::~RcClientConnection() {
   Disconnect();
   const bool last = --transport_.connections_ == 0;
   if (endpoint_ == nullptr) return;
+  if (transfers_) transfers_->FreeWindows();
+  if (terms_.welcome.epoch() != 0)
+    transport_.doubts_ = transfers_ && transfers_->in_doubt() ? transport_.doubts_ + 1 : 0;
   // Where several devices have the source address, the bound id may be keeping another one.
   const bool reusable = last && endpoint_->device_id->context() == endpoint_->device->context() &&
                         endpoint_->qp->Reset().ok() && Discard(*endpoint_->cq);
   if (!reusable) endpoint_->qp.reset();
+  transfers_.reset();
   rc_.reset();
   pools_ = {};
   if (reusable) transport_.spare_ = std::move(endpoint_);
@@ -119,7 +122,8 @@ bool RcClientConnection::PollFrames(Receiver* receiver) {
     receiver != nullptr ? receiver->OnFrame(frame, completions[i].wr_id)
                         : Release(completions[i].wr_id);
   }
-  if (rc_->has_backlog()) PostOn(*rc_);
+  if (transfers_) transfers_->Advance();
+  if (rc_->has_backlog() || rc_->queue().failure() != nullptr) PostOn(*rc_);
   return count > 0;
 }
 

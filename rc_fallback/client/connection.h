@@ -13,14 +13,15 @@
 #include "core/stream/control_stream.h"
 #include "core/transport/client_transport.h"
 #include "core/transport/path_options.h"
+#include "rc_fallback/client/transfers.h"
 #include "rc_fallback/rc_link.h"
 #include "verbs/cm.h"
 
 namespace xrcbus::rc_fallback {
 
-// With send memory, these come to 1.7 MiB, and a frame more for each further shard.
+// With send memory, these come to 1.8 MiB, and a frame more for each further shard.
 inline constexpr size_t kSendDepth = 64;
-inline constexpr size_t kControlSendFrames = 16;
+inline constexpr size_t kCopiedFrames = 8;      // For what is not sent from send memory.
 inline constexpr size_t kFirstReceives = 8;     // For the handshake. Full size: they may take data.
 inline constexpr size_t kControlReceives = 56;  // Added when the data has another receive queue.
 inline constexpr size_t kRepostBatch = 8;
@@ -46,6 +47,7 @@ struct ClientEndpoint {
   std::unique_ptr<verbs::CompletionQueue> cq;
   std::unique_ptr<verbs::Region> send_region;
   std::unique_ptr<core::SendPool> sends;
+  std::unique_ptr<core::MessageMemory> messages;  // Made for the first one-sided connection.
   std::unique_ptr<verbs::QueuePair> qp;
 };
 
@@ -67,7 +69,9 @@ class RcClientTransport : public core::ClientTransport {
   const std::shared_ptr<verbs::Pages> pages_;
   const core::PathOptions path_;
   std::unique_ptr<ClientEndpoint> spare_;  // The last connection's.
-  int connections_ = 0;                    // Two, with a standby.
+  // Connections in a row whose transfers never worked. After two, the next goes without them.
+  int doubts_ = 0;
+  int connections_ = 0;  // Two, with a standby.
 };
 
 class RcClientConnection : public core::ClientConnection {
@@ -92,6 +96,13 @@ class RcClientConnection : public core::ClientConnection {
   bool Poll(Receiver& receiver) final;
   void Release(uint64_t buffer) final { pools_[core::ReceivePool::TagOf(buffer)]->Release(buffer); }
   std::shared_ptr<void> receive_memory() const final;
+  core::OneSided* one_sided() final { return transfers_ ? &*transfers_ : nullptr; }
+  core::Blob AllocateToExpose(size_t head_size, size_t payload_size) final {
+    return transfers_ ? transfers_->Allocate(head_size, payload_size) : nullptr;
+  }
+  void Trim() final {
+    if (endpoint_->messages != nullptr) endpoint_->messages->Trim();
+  }
   void Arm() final { endpoint_->cq->Arm(); }
   int wake_fd() const final { return endpoint_->cq->fd(); }
   void TakeWakeUp() final;
@@ -138,6 +149,7 @@ class RcClientConnection : public core::ClientConnection {
 
   // The hello, for a client with a token: each end shows that it knows it. Gives the welcome.
   absl::StatusOr<proto::Control> Prove(const proto::Hello& hello);
+  void StartTransfers();
   absl::StatusOr<verbs::CmEvent> Await(rdma_cm_event_type wanted);
   absl::Status Sleep(bool for_completions, core::Time deadline);
   absl::Status Explain(const verbs::CmEvent& event);
@@ -152,6 +164,7 @@ class RcClientConnection : public core::ClientConnection {
   // The step that used up the time. Its answer may yet come, and leave the next step none.
   const char* overdue_step_ = nullptr;
   std::optional<RcLink> rc_;
+  std::optional<ClientTransfers> transfers_;
   bool data_on_srq_ = false;
   core::ControlReader control_{kMaxControlSize};
   bool may_have_control_ = false;

@@ -78,14 +78,26 @@ absl::Status RcClientConnection::Greet(bool wants_xrc) {
   proto::Hello& hello = *message.mutable_hello() = attempt_->hello;
   hello.set_frame_size(newer_ ? proto::kMaxFrameSize : 0);
   hello.set_wants_xrc(newer_ && wants_xrc);
+  hello.set_one_sided(newer_ && qp.reads().made > 0 && qp.reads().served > 0 &&
+                      transport_.doubts_ < 2);
   if (!newer_) hello.clear_session();
   const core::Time asked = core::Now();
   XRCBUS_ASSIGN_OR_RETURN(
       message, hello.token().empty() ? Ask("hello", message, Control::kWelcome, attempt_->deadline)
                                      : Prove(hello));
   XRCBUS_RETURN_IF_ERROR(core::TakeWelcome(message.welcome(), asked, terms_));
+  if (terms_.welcome.one_sided()) StartTransfers();
   const bool stranger = attempt_->hello.standby() && !terms_.welcome.resumed();
   return stranger ? absl::NotFoundError("another broker has the address") : absl::OkStatus();
+}
+
+void RcClientConnection::StartTransfers() {
+  constexpr size_t kUsualLimit = size_t{64} << 20;
+  if (endpoint_->messages == nullptr) {
+    endpoint_->messages = std::make_unique<core::MessageMemory>(
+        *endpoint_->device, std::max(kUsualLimit, size_t{4} * terms_.welcome.max_payload()));
+  }
+  transfers_.emplace(*endpoint_->device, rc_->queue(), *endpoint_->messages);
 }
 
 absl::StatusOr<Control> RcClientConnection::Prove(const proto::Hello& hello) {

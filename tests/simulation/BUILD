@@ -46,13 +46,14 @@ genrule(
         "plant_bugs.sed",
         "//client:session.cc",
         "//client:session_calls.cc",
+        "//client:session_frames.cc",
         "//client:session_restart.cc",
         "//client/publish:publisher.cc",
     ],
     outs = ["session_with_bugs.cc"],
     cmd = "sed -f $(location plant_bugs.sed) $(location //client:session.cc) " +
           "$(location //client:session_calls.cc) $(location //client:session_restart.cc) " +
-          "$(location //client/publish:publisher.cc) > $@",
+          "$(location //client:session_frames.cc) $(location //client/publish:publisher.cc) > $@",
 )
 
 # The linker finds every function of those two libraries here, and so leaves out their own.

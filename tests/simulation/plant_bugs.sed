@@ -7,4 +7,4 @@ s/credit_->RepeatAccounts(\*subscription);/if (!PLANTED(kForgetsAccounts)) &/
 s/subscriptions_\.Resend();/if (!PLANTED(kForgetsSubscribe)) &/
 s/publisher_\.Reclaim();/if (!PLANTED(kLeaksSendBuffers)) &/
 s/connection_->last_loan();/PLANTED(kIgnoresLoans) ? 0 : &/
-s/credit_->Refill(stream);/& if (PLANTED(kReleasesEarly)) connection_->Release(buffer);/
+s/\(inbox_\.Hold(frame, generation_, \*connection_, buffer)\)) return;/\1) return PLANTED(kReleasesEarly) ? connection_->Release(buffer) : void();/

@@ -73,8 +73,9 @@ class XRCBUS_EXPORT Subscription {
   std::shared_ptr<client::SubscriptionState> state_;
 };
 
-// Room for one payload in the send buffer. The message has its place in the order already, so
-// those around it wait until it is committed. Destroying the claim first publishes nothing.
+// Room for one payload, in the memory that it is sent from. The message has its place in the order
+// already, so those around it wait until it is committed. Destroying the claim first publishes
+// nothing.
 class XRCBUS_EXPORT Claim {
  public:
   Claim(Claim&& other) noexcept;
@@ -134,8 +135,8 @@ class XRCBUS_EXPORT Client {
   // Never waits: returns back-pressure instead.
   absl::Status TryPublish(std::string_view subject, std::string_view payload,
                           const PublishOptions& options = {});
-  // Reserves `size` bytes for the caller to fill. The message must fit one frame (16 KiB by
-  // default, less the subject and 56 bytes). A zero timeout gives back-pressure at once.
+  // Reserves `size` bytes for the caller to fill. Where the connection allows, the broker
+  // reads a large payload from there with no copy. A zero timeout gives back-pressure at once.
   absl::StatusOr<Claim> ClaimPayload(std::string_view subject, size_t size,
                                      absl::Duration timeout = absl::InfiniteDuration());
   // OK means that the broker has routed everything published before the call. kDataLoss means that

@@ -52,8 +52,9 @@ class XRCBUS_EXPORT Message {
   // An opaque string. Subscribing from it continues with the message after this one.
   std::string cursor() const;
 
-  // Keeps a copy for work that goes on after the handler has returned. The message is then not
-  // handled until the handle says so. A second handle for one message is only a copy.
+  // Keeps it for work that goes on after the handler has returned; a large payload stays where it
+  // landed. The message is then not handled until the handle says so. A second handle for one
+  // message only keeps the bytes.
   [[nodiscard]] HeldMessage Hold() const;
 
  private:
