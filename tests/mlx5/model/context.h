@@ -38,6 +38,7 @@ struct OnWire : Object {
 
 using Pd = OnWire<ibv_pd>;
 using Mr = OnWire<ibv_mr>;
+using Mw = OnWire<ibv_mw>;
 using Xrcd = OnWire<ibv_xrcd>;
 
 struct Cq : OnWire<ibv_cq> {

@@ -67,9 +67,59 @@ ibv_wr_opcode VerbOf(uint8_t opcode) {
       return IBV_WR_RDMA_READ;
     case MLX5_OPCODE_RDMA_WRITE:
       return IBV_WR_RDMA_WRITE;
+    case MLX5_OPCODE_UMR:
+      return IBV_WR_BIND_MW;  // Or an invalidation: PostUmr tells them apart.
     default:
-      Die("the card has only SEND, READ and WRITE, and was given another opcode", opcode);
+      Die("the card has only SEND, READ, WRITE and UMR, and was given another opcode", opcode);
   }
+}
+
+void PostToWire(ibv_qp* wire, ibv_send_wr& request) {
+  ibv_send_wr* refused = nullptr;
+  if (const int error = ibv_post_send(wire, &request, &refused); error != 0) {
+    Die("the wire refused a send; was it posted before RTS?", error);
+  }
+}
+
+unsigned RightsOf(const mlx5_wqe_mkey_context_seg& key) {
+  const auto right = [&](uint8_t bit, unsigned flag) {
+    return (key.access_flags & bit) != 0 ? flag : 0;
+  };
+  return right(MLX5_WQE_MKEY_CONTEXT_ACCESS_FLAGS_REMOTE_READ, IBV_ACCESS_REMOTE_READ) |
+         right(MLX5_WQE_MKEY_CONTEXT_ACCESS_FLAGS_REMOTE_WRITE, IBV_ACCESS_REMOTE_WRITE) |
+         right(MLX5_WQE_MKEY_CONTEXT_ACCESS_FLAGS_ATOMIC, IBV_ACCESS_REMOTE_ATOMIC);
+}
+
+// A UMR (user-mode registration) rewrites the memory key `window_key`. `segments` are its own
+// control segment, the key's new context and, unless that frees the key, the part of a region that
+// it maps.
+void PostUmr(ibv_qp* wire, ibv_send_wr request, uint32_t window_key,
+             std::span<const std::byte> segments) {
+  const auto control = Load<mlx5_wqe_umr_ctrl_seg>(segments.data());
+  segments = segments.subspan(sizeof control);
+  const auto key = Load<mlx5_wqe_mkey_context_seg>(segments.data());
+  if ((key.free & MLX5_WQE_MKEY_CONTEXT_FREE) != 0) {
+    if ((control.flags & MLX5_WQE_UMR_CTRL_FLAG_CHECK_QPN) == 0) {
+      Die("a UMR frees a key that is no window of type 2", control.flags);
+    }
+    request.opcode = IBV_WR_LOCAL_INV;
+    request.invalidate_rkey = window_key;
+    return PostToWire(wire, request);
+  }
+  const auto part = Load<mlx5_wqe_umr_klm_seg>(segments.subspan(sizeof key).data());
+  const uint32_t qp_and_tag = be32toh(key.qpn_mkey);
+  if ((control.flags & MLX5_WQE_UMR_CTRL_FLAG_CHECK_FREE) == 0 || qp_and_tag >> 8 != wire->qp_num ||
+      key.start_addr != part.address || be64toh(key.len) != be32toh(part.byte_count)) {
+    Die("a UMR is no bind of a window of type 2 at its virtual address", control.flags);
+  }
+  // A card knows the window and the region by their keys, and the wire reads no more of them.
+  ibv_mw window = {.rkey = window_key};
+  ibv_mr region = {.lkey = be32toh(part.mkey)};
+  request.bind_mw = {
+      .mw = &window,
+      .rkey = (window_key & ~0xffU) | (qp_and_tag & 0xff),
+      .bind_info = {&region, be64toh(key.start_addr), be64toh(key.len), RightsOf(key)}};
+  PostToWire(wire, request);
 }
 
 // `wqe` is the control segment, then for XRC the SRQ's number, then for a READ or a WRITE the far
@@ -83,10 +133,11 @@ void PostSend(ibv_qp* wire, std::span<const std::byte> wqe, uint32_t user_index)
   ibv_send_wr request = {.wr_id = std::bit_cast<uint64_t>(origin),
                          .sg_list = list.data(),
                          .opcode = VerbOf(origin.opcode)};
-  request.imm_data = control.imm;
   if ((control.fm_ce_se & MLX5_WQE_CTRL_CQ_UPDATE) != 0) request.send_flags |= IBV_SEND_SIGNALED;
   if ((control.fm_ce_se & MLX5_WQE_CTRL_SOLICITED) != 0) request.send_flags |= IBV_SEND_SOLICITED;
   wqe = wqe.subspan(kSegmentBytes);
+  if (origin.opcode == MLX5_OPCODE_UMR) return PostUmr(wire, request, be32toh(control.imm), wqe);
+  request.imm_data = control.imm;
   if (wire->qp_type == IBV_QPT_XRC_SEND) {
     request.qp_type.xrc.remote_srqn = be32toh(Load<uint32_t>(wqe.data()));
     wqe = wqe.subspan(kSegmentBytes);
@@ -104,10 +155,7 @@ void PostSend(ibv_qp* wire, std::span<const std::byte> wqe, uint32_t user_index)
   } else {
     request.num_sge = ReadDataSegments(wqe, list);
   }
-  ibv_send_wr* refused = nullptr;
-  if (const int error = ibv_post_send(wire, &request, &refused); error != 0) {
-    Die("the wire refused a send; was it posted before RTS?", error);
-  }
+  PostToWire(wire, request);
 }
 
 template <typename Queue>
@@ -131,6 +179,8 @@ uint8_t SyndromeOf(ibv_wc_status status) {
       return MLX5_CQE_SYNDROME_LOCAL_PROT_ERR;
     case IBV_WC_WR_FLUSH_ERR:
       return MLX5_CQE_SYNDROME_WR_FLUSH_ERR;
+    case IBV_WC_MW_BIND_ERR:
+      return MLX5_CQE_SYNDROME_MW_BIND_ERR;
     case IBV_WC_BAD_RESP_ERR:
       return MLX5_CQE_SYNDROME_BAD_RESP_ERR;
     case IBV_WC_REM_INV_REQ_ERR:

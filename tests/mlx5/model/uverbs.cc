@@ -34,6 +34,7 @@ int QueryDevice(Context& context, const Command& command) {
   response.max_cq = attr.max_cq;
   response.max_cqe = attr.max_cqe;
   response.max_mr = attr.max_mr;
+  response.max_mw = attr.max_mw;
   response.max_pd = attr.max_pd;
   response.max_qp_rd_atom = attr.max_qp_rd_atom;
   response.max_qp_init_rd_atom = attr.max_qp_init_rd_atom;
@@ -85,6 +86,18 @@ int RegisterMr(Context& context, const Command& command) {
   response.lkey = mr->wire->lkey;
   response.rkey = mr->wire->rkey;
   return Register(context, std::move(mr), response.mr_handle);
+}
+
+int AllocateMw(Context& context, const Command& command) {
+  const auto& request = command.request<ib_uverbs_alloc_mw>();
+  ibv_pd* const pd = WireOf<Pd>(context, request.pd_handle);
+  if (pd == nullptr) return EINVAL;
+  auto mw = std::make_unique<Mw>();
+  mw->wire = softrdma::AllocMw(pd, static_cast<ibv_mw_type>(request.mw_type));
+  if (mw->wire == nullptr) return errno;
+  auto& response = command.response<ib_uverbs_alloc_mw_resp>();
+  response.rkey = mw->wire->rkey;
+  return Register(context, std::move(mw), response.mw_handle);
 }
 
 int OpenXrcd(Context& context, const Command& command) {
@@ -177,6 +190,10 @@ int UverbsFile::Write(const void* bytes) {
       return RegisterMr(*context_, command);
     case IB_USER_VERBS_CMD_DEREG_MR:
       return Release(*context_, command, softrdma::DeregMr);
+    case IB_USER_VERBS_CMD_ALLOC_MW:
+      return AllocateMw(*context_, command);
+    case IB_USER_VERBS_CMD_DEALLOC_MW:
+      return Release(*context_, command, softrdma::DeallocMw);
     case IB_USER_VERBS_CMD_OPEN_XRCD:
       return OpenXrcd(*context_, command);
     case IB_USER_VERBS_CMD_CLOSE_XRCD:
