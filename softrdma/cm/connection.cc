@@ -1,7 +1,10 @@
 // The handshake between two ids, and the end of their connection.
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <cstring>
+#include <optional>
 
 #include "softrdma/cm/id.h"
 #include "softrdma/faults/injection.h"
@@ -50,12 +53,19 @@ int CmId::Describe(const rdma_conn_param& param, size_t data_limit, bool strip_d
   return 0;
 }
 
-// A peer whose memory the kernel keeps this process from reading is taken to serve no READs.
+// Another user's process is never read, even by root: a READ goes where the shared tables say, and
+// a peer can write to those.
+bool CmId::MayReadPeer() {
+  const std::optional<ucred> peer = PeerOf(socket_);
+  if (!peer || peer->uid != geteuid()) return false;
+  peer_->NoteProcess(peer->pid);
+  return RemoteCopier(node_.fabric).CanReach(*peer_);
+}
+
+// A peer whose memory this process may not read is taken to serve no READs.
 void CmId::TakePacket(const CmPacket& packet) {
   theirs_ = packet;
-  if (packet.responder_resources != 0 && !RemoteCopier(node_.fabric).CanReach(*peer_)) {
-    theirs_.responder_resources = 0;
-  }
+  if (packet.responder_resources != 0 && !MayReadPeer()) theirs_.responder_resources = 0;
   responder_resources_ = std::min(theirs_.initiator_depth, kMaxReadDepth);
   initiator_depth_ = std::min(theirs_.responder_resources, kMaxReadDepth);
 }
@@ -128,9 +138,7 @@ int CmId::Accept(const rdma_conn_param* param) {
     if (param != nullptr && param->initiator_depth == RDMA_MAX_INIT_DEPTH) {
       mine_.initiator_depth = initiator_depth_;
     }
-    if (mine_.initiator_depth != 0 && !RemoteCopier(node_.fabric).CanReach(*peer_)) {
-      mine_.initiator_depth = 0;
-    }
+    if (mine_.initiator_depth != 0 && !MayReadPeer()) mine_.initiator_depth = 0;
     responder_resources_ = mine_.responder_resources;
     initiator_depth_ = mine_.initiator_depth;
     error = MoveQp(IBV_QPS_RTR);

@@ -136,6 +136,7 @@ class CmId final : public rdma_cm_id, public Watcher {
   void SetPath(CmPath path);
   void SetAddresses(const Address& source, const Address& destination);
   int Describe(const rdma_conn_param& param, size_t data_limit, bool strip_data);
+  bool MayReadPeer();
   void TakePacket(const CmPacket& packet);
   bool QpNumberIsInUse();
   void SendRequest();

@@ -18,6 +18,7 @@ constexpr std::array<Profile, 7> kProfiles = {{
     {.name = "hns",
      .vendor_id = 0x19e5,
      .window_flags = 0,
+     .reports_max_mw = false,
      .allocates_windows = false,
      .polls_unknown_qps = false,
      .invalid_srq_status = IBV_WC_REM_INV_RD_REQ_ERR},

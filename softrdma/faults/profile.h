@@ -24,6 +24,7 @@ struct Profile {
 
   // What ibv_query_device says of memory windows, and whether the vendor's library has them.
   unsigned window_flags = IBV_DEVICE_MEM_WINDOW | IBV_DEVICE_MEM_WINDOW_TYPE_2B;
+  bool reports_max_mw = true;
   bool allocates_windows = true;
 
   // About handles from ibv_open_qp: whether they can be reset and destroyed, and get async events.

@@ -154,7 +154,7 @@ int QueryDevice(ibv_context* context, ibv_device_attr* attr) {
            .phys_port_cnt = 1};
   if (!injection.no_windows) {
     attr->device_cap_flags |= profile.window_flags;
-    attr->max_mw = profile.window_flags == 0 ? 0 : kMaxWindows;
+    attr->max_mw = profile.reports_max_mw ? kMaxWindows : 0;
   }
   if (!profile.has_srq) attr->max_srq = attr->max_srq_wr = attr->max_srq_sge = 0;
   if (Context::Of(context).has_xrc()) attr->device_cap_flags |= IBV_DEVICE_XRC;

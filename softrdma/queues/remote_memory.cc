@@ -95,7 +95,8 @@ void RemoteRegions::Remove(uint32_t key) {
   returned_.push_back(key % kMaxRemoteRegions);
 }
 
-// In another pid namespace the owner's number names some other process, which lacks the mark.
+// QPs that are connected by hand have only the owner's word for its process. In another pid
+// namespace that number names some other process, which lacks the mark.
 bool RemoteCopier::CanReach(const Arena& owner) {
   if (injection.no_peer_memory) return false;
   if (node_ == owner.id()) return true;
@@ -103,7 +104,7 @@ bool RemoteCopier::CanReach(const Arena& owner) {
   uint64_t mark = 0;
   const iovec here = {&mark, sizeof mark};
   const iovec there = {reinterpret_cast<void*>(record.mark_address.load()), sizeof mark};
-  process_ = record.process.load();
+  process_ = owner.process() != 0 ? owner.process() : record.process.load();
   const bool found =
       process_vm_readv(process_, &here, 1, &there, 1, 0) > 0 && mark == record.mark.load();
   node_ = found ? owner.id() : 0;

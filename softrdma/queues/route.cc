@@ -258,7 +258,7 @@ Answer Route::Fill(const Destination& to, const Message& message, uint64_t statu
 }
 
 [[gnu::noinline]] Answer Route::Access(const Destination& to, const Message& message,
-                                       const QpRecord& responder) {
+                                       const QpRecord& responder, uint64_t status) {
   const RemoteAddress& far = *message.far;
   if ((responder.access.load() & far.access) == 0 ||
       (far.access == IBV_ACCESS_REMOTE_READ && responder.serves_reads.load() == 0)) {
@@ -267,7 +267,11 @@ Answer Route::Fill(const Destination& to, const Message& message, uint64_t statu
   const uint32_t pd = (xrc_ ? to.arena->tables().queues[to.queue].pd : responder.pd).load();
   using Result = RemoteCopier::Result;
   const Result result = copier_.Copy(*to.arena, {peer_, pd}, far, message.parts, message.length);
-  if (result == Result::kDone) return Answer::kAck;
+  if (result == Result::kDone) {
+    // A responder that has left service meanwhile may have put its memory to another use.
+    const uint64_t now = responder.status.load();
+    return High(now) == High(status) && IsReceiving(now) ? Answer::kAck : Answer::kSilence;
+  }
   if (result == Result::kDenied) return Answer::kAccessDenied;
   return result == Result::kBusy || !to.arena->alive() ? Answer::kSilence : Answer::kRemoteError;
 }
@@ -319,7 +323,7 @@ void Route::Wake() {
   if (accepted) [[likely]] {
     answer = Fill(to, message, status);
   } else if (answer == Answer::kAck) {
-    answer = Access(to, message, responder);
+    answer = Access(to, message, responder, status);
   }
   if (answer == Answer::kAck) [[likely]] {
     responder.expected.compare_exchange_strong(expected, Pack(High(expected), next_psn));

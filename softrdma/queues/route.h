@@ -92,7 +92,8 @@ class Route {
   Answer CheckPackets(uint32_t length, const QpRecord& responder, const Destination& to) const;
   Answer Claim(const Destination& to, uint32_t length, Claimed& claimed);
   Answer Fill(const Destination& to, const Message& message, uint64_t status);
-  Answer Access(const Destination& to, const Message& message, const QpRecord& responder);
+  Answer Access(const Destination& to, const Message& message, const QpRecord& responder,
+                uint64_t status);
   void Announce(const Destination& to, bool solicited);
 
   Node& node_;

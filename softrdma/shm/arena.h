@@ -6,6 +6,7 @@
 #define SOFTRDMA_SHM_ARENA_H_
 
 #include <linux/futex.h>
+#include <sys/types.h>
 
 #include <array>
 #include <atomic>
@@ -45,6 +46,14 @@ class Arena {
   Tables& tables() const { return *tables_; }
   bool alive() const { return (tables_->life.load(kRelaxed) & FUTEX_OWNER_DIED) == 0; }
 
+  // The owner's process, as the kernel named it on a connection; 0 if there has been none, or the
+  // process is outside this one's pid namespace. No peer can change it, unlike the tables.
+  pid_t process() const { return process_.load(kRelaxed); }
+  void NoteProcess(pid_t process) {
+    pid_t unknown = 0;
+    process_.compare_exchange_strong(unknown, process);
+  }
+
   // The heap's `size` bytes at `ref`, or null if there are none such or they cannot be mapped.
   template <typename T>
   T* At(Ref ref, size_t size = sizeof(T)) {
@@ -64,6 +73,7 @@ class Arena {
 
   Fd file_;
   NodeId id_ = 0;
+  std::atomic<pid_t> process_ = 0;
   Tables* tables_ = nullptr;
   std::array<std::atomic<std::byte*>, kSegments> segments_{};
 };

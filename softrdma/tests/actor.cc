@@ -2,11 +2,16 @@
 // line, and ends when its input does.
 
 #include <grp.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
+#include <array>
 #include <csignal>
+#include <cstddef>
 #include <cstdint>
 #include <cstdio>
 #include <cstdlib>
@@ -96,6 +101,31 @@ void DialRepeatedly(bool then_fork) {
   }
 }
 
+// Hears a port, connects, and says how many READs it may make at a time.
+void TellReadDepth() {
+  Station station;
+  Manager manager;
+  rdma_cm_id* const id =
+      manager.Dial(static_cast<uint16_t>(Hear()), station.Make(IBV_QPT_RC)->qp_num);
+  Require(manager.Await().type == RDMA_CM_EVENT_CONNECT_RESPONSE, "get a reply");
+  Say(ReadDepthOf(id));
+  Hear();
+}
+
+// From now on the kernel refuses process_vm_readv, as a container's filter may.
+void ForbidReadingPeers() {
+  std::array<sock_filter, 4> rules = {{
+      BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, nr)),
+      BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_process_vm_readv, 0, 1),
+      BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM),
+      BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+  }};
+  const sock_fprog program{rules.size(), rules.data()};
+  Require(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0 &&
+              prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program) == 0,
+          "filter system calls");
+}
+
 // Hears a group, and becomes another user who is in it.
 void BecomeStranger() {
   constexpr uid_t kNobody = 65534;
@@ -132,6 +162,8 @@ int main(int argc, char** argv) {
   actor::Require(argc == 3, "read its arguments");
   const std::string_view role = argv[1];
   if (role.starts_with("stranger_")) actor::BecomeStranger();
+  if (role.starts_with("filtered_")) actor::ForbidReadingPeers();
+  if (role.ends_with("read_depth")) actor::TellReadDepth();
   if (role == "send") actor::SendPatterns();
   if (role == "receive") actor::ReceivePatterns(argv[2]);
   if (role == "make_targets") actor::MakeTargets(argv[2]);

@@ -57,6 +57,32 @@ TEST_F(Profiles, AnUnknownNameEndsTheProcessAndListsTheKnownOnes) {
   EXPECT_DEATH(Station(), "SOFTRDMA_PROFILE=mlx9 names no profile.*mlx5 hns qedr");
 }
 
+TEST_F(Profiles, SayOfWindowsWhatTheirDriversDo) {
+  struct Windows {
+    const char* profile;
+    bool type_2;
+    bool max_mw;
+    bool allocates;
+  };
+  for (const Windows& expected : {Windows{"", true, true, true},
+                                  {"mlx5", true, true, true},
+                                  {"hns", false, false, false},
+                                  {"qedr", false, true, false},
+                                  {"bnxt_re", true, true, false},
+                                  {"erdma", false, true, false},
+                                  {"irdma", false, true, true}}) {
+    SCOPED_TRACE(expected.profile);
+    Choose(expected.profile);
+    Station station;
+    const ibv_device_attr attr = Attributes(station);
+    EXPECT_EQ((attr.device_cap_flags & IBV_DEVICE_MEM_WINDOW_TYPE_2B) != 0, expected.type_2);
+    EXPECT_EQ(attr.max_mw > 0, expected.max_mw);
+    const int error = ibv_alloc_mw(station.pd(), IBV_MW_TYPE_2) == nullptr ? errno : 0;
+    EXPECT_EQ(error, expected.allocates ? 0 : EOPNOTSUPP);
+    station.CloseContext();
+  }
+}
+
 TEST_F(Profiles, Mlx5CrashesOnResettingOrDestroyingAnOpenedTarget) {
   Choose("mlx5");
   Station station;

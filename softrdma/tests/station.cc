@@ -60,7 +60,10 @@ void Connect(ibv_qp* qp, uint32_t peer, const Link& link) {
                    .rq_psn = link.receive_psn,
                    .sq_psn = link.send_psn,
                    .dest_qp_num = peer,
+                   .qp_access_flags = link.reads == 0 ? 0U : unsigned{IBV_ACCESS_REMOTE_READ},
                    .ah_attr = {.dlid = 1, .port_num = 1},
+                   .max_rd_atomic = link.reads,
+                   .max_dest_rd_atomic = link.reads,
                    .min_rnr_timer = 1,
                    .port_num = 1,
                    .timeout = link.timeout,
@@ -89,6 +92,13 @@ uint32_t NumberOf(ibv_srq* srq) {
   uint32_t number = 0;
   Require(GetSrqNum(srq, &number) == 0, "get an SRQ's number");
   return number;
+}
+
+int ReadDepthOf(rdma_cm_id* id) {
+  ibv_qp_attr attr{.qp_state = IBV_QPS_RTS};
+  int mask = 0;
+  Require(CmInitQpAttr(id, &attr, &mask) == 0, "get a QP's attributes");
+  return attr.max_rd_atomic;
 }
 
 Station::Station(size_t cell_bytes, size_t cells)
@@ -258,7 +268,11 @@ rdma_cm_id* Manager::Listen() {
 rdma_cm_id* Manager::Dial(uint16_t port, uint32_t qp_number, void (*set_options)(rdma_cm_id*)) {
   rdma_cm_id* id = nullptr;
   sockaddr_in address = Loopback(port);
-  rdma_conn_param param{.private_data = "c", .private_data_len = 1, .qp_num = qp_number};
+  rdma_conn_param param{.private_data = "c",
+                        .private_data_len = 1,
+                        .responder_resources = kReads,
+                        .initiator_depth = kReads,
+                        .qp_num = qp_number};
   Require(CmCreateId(channel_, &id, nullptr, RDMA_PS_TCP) == 0, "create an id");
   set_options(id);
   Require(CmResolveAddr(id, nullptr, reinterpret_cast<sockaddr*>(&address), 0) == 0 &&

@@ -26,12 +26,15 @@ struct Link {
   uint8_t timeout = 20;  // With 7 retries, 34 s.
   uint8_t rnr_retry = 7;
   ibv_mtu mtu = IBV_MTU_4096;
+  uint8_t reads = 0;  // How many READs the QP makes and serves at a time.
 };
 
 // Takes a QP from any state, through RESET, to RTS.
 void Connect(ibv_qp* qp, uint32_t peer, const Link& link = {});
 ibv_qp_state StateOf(ibv_qp* qp);
 uint32_t NumberOf(ibv_srq* srq);
+// The max_rd_atomic that rdma_cm gives a QP of this id.
+int ReadDepthOf(rdma_cm_id* id);
 
 class Station {
  public:
@@ -102,6 +105,8 @@ class Manager {
   Manager();
   Manager(const Manager&) = delete;
   ~Manager();
+
+  static constexpr uint8_t kReads = 4;  // Dial offers to make and to serve so many READs.
 
   rdma_cm_id* Listen();
   rdma_cm_id* Dial(

@@ -11,6 +11,7 @@ namespace {
 constexpr int kBindable = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_MW_BIND;
 constexpr int kStart = 4093;  // Where the window is in its region: across a page, and not aligned.
 constexpr int kLength = 9001;
+constexpr char kRxeIgnoresBounds[] = "Soft-RoCE checks the bounds of the region, not the window's";
 
 // The server has the window, and binds it through `receiver_`. The client reads through `sender_`.
 class Window : public RcPair {
@@ -85,6 +86,13 @@ class Window : public RcPair {
     return far_.bytes.substr(1 + start, length);
   }
 
+  int TryDeregister() {
+    ibv_mr* const region = far_.region.release();
+    const int error = ibv_dereg_mr(region);
+    if (error != 0) far_.region.reset(region);
+    return error;
+  }
+
   void ExpectBindFails(const ibv_mw_bind_info& range) {
     EXPECT_EQ(Bind(range).status, IBV_WC_MW_BIND_ERR);
     EXPECT_TRUE(Reaches(receiver_.get(), IBV_QPS_ERR));
@@ -107,11 +115,19 @@ TEST_F(Window, GivesAPeerBytesOfARegionThatHasNoRemoteRight) {
 TEST_F(Window, GivesNothingBeforeItIsBound) { EXPECT_EQ(Read(window_->rkey), denied_); }
 
 TEST_F(Window, GivesNothingBeforeItsStart) {
+  if (server_.IsRxe()) GTEST_SKIP() << kRxeIgnoresBounds;
   EXPECT_EQ(Read(MustBind(Range(far_)), kStart - 1), denied_);
 }
 
 TEST_F(Window, GivesNothingBeyondItsEnd) {
+  if (server_.IsRxe()) GTEST_SKIP() << kRxeIgnoresBounds;
   EXPECT_EQ(Read(MustBind(Range(far_)), kStart + kLength - 7), denied_);
+}
+
+TEST_F(Window, GivesNothingBeyondItsRegion) {
+  const uint32_t key = MustBind(Range(far_, kRegionBytes - 8, 8));
+  EXPECT_EQ(Read(key, kRegionBytes - 8), Bytes(kRegionBytes - 8));
+  EXPECT_EQ(Read(key, kRegionBytes - 7), denied_);
 }
 
 TEST_F(Window, GivesOnlyTheRightsOfItsBind) {
@@ -221,10 +237,10 @@ TEST_F(Window, IsNotInvalidatedByAnEarlierKey) {
 TEST_F(Window, KeepsItsRegionWhileItIsBound) {
   const uint32_t key = MustBind(Range(far_));
   // Soft-RoCE says EINVAL.
-  ASSERT_EQ(ibv_dereg_mr(far_.region.get()), server_.IsRxe() ? EINVAL : EBUSY);
+  ASSERT_EQ(TryDeregister(), server_.IsRxe() ? EINVAL : EBUSY);
   EXPECT_EQ(Read(key), Bytes());
   ASSERT_EQ(Invalidate(key).status, IBV_WC_SUCCESS);
-  EXPECT_EQ(ibv_dereg_mr(far_.region.release()), 0);
+  EXPECT_EQ(TryDeregister(), 0);
 }
 
 TEST_F(Window, KeepsItsProtectionDomain) {
@@ -237,16 +253,16 @@ TEST_F(Window, StaysBoundUntilItIsFreedOnceItsQueuePairHasFailed) {
   const uint32_t key = MustBind(Range(far_));
   MoveTo(receiver_.get(), IBV_QPS_ERR);
   EXPECT_EQ(Invalidate(key).status, IBV_WC_WR_FLUSH_ERR);
-  ASSERT_NE(ibv_dereg_mr(far_.region.get()), 0);
+  ASSERT_NE(TryDeregister(), 0);
   EXPECT_EQ(ibv_dealloc_mw(window_.release()), 0);
-  EXPECT_EQ(ibv_dereg_mr(far_.region.release()), 0);
+  EXPECT_EQ(TryDeregister(), 0);
 }
 
 TEST_F(Window, IsFreedWhileBoundToAQueuePairThatWasReset) {
   MustBind(Range(far_));
   MoveTo(receiver_.get(), IBV_QPS_RESET);
   EXPECT_EQ(ibv_dealloc_mw(window_.release()), 0);
-  EXPECT_EQ(ibv_dereg_mr(far_.region.release()), 0);
+  EXPECT_EQ(TryDeregister(), 0);
 }
 
 }  // namespace
