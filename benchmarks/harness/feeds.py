@@ -107,6 +107,9 @@ def policies(run: Run, findings: Findings) -> None:
 
 
 def firmware(run: Run, findings: Findings) -> None:
+    # One stall of the machine delays some tens of messages in a row, which must not make the p99.
+    counts = paced_counts(run) if run.quick else (200, 10_000)
+
     def measure(visited: bool) -> Sample:
         with run.broker(faults=SLOW_FIRMWARE) as broker, ExitStack() as stack:
             run.fill_retention(broker)
@@ -115,7 +118,7 @@ def firmware(run: Run, findings: Findings) -> None:
                                                         run.bin / "benchmarks/actor", "visit",
                                                         broker.address))
                 visitor.after("ready")
-            sample = run.json(run.bin / "benchmarks/feeds/sdk", broker.address, *paced_counts(run),
+            sample = run.json(run.bin / "benchmarks/feeds/sdk", broker.address, *counts,
                               "paced", PER_SECOND)
             if visited:
                 visitor.signal(signal.SIGTERM)

@@ -1,5 +1,5 @@
 // The thread that admits connections and reads their control streams, so that no shard ever waits
-// for a listener or a device's firmware, or parses a control message.
+// for a listener, or parses a control message.
 
 #ifndef XRCBUS_BROKER_CONTROL_COORDINATOR_H_
 #define XRCBUS_BROKER_CONTROL_COORDINATOR_H_
