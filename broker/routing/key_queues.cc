@@ -1,7 +1,6 @@
 #include "broker/routing/key_queues.h"
 
 #include <algorithm>
-#include <vector>
 
 #include "core/base/check.h"
 
@@ -40,16 +39,13 @@ KeyQueues::~KeyQueues() {
 
 void KeyQueues::Add(uint64_t client) {
   for (uint64_t nth = 0; nth < kClientPoints; ++nth) ring_[PointOf(client, nth)] = client;
+  std::erase(removed_, client);
   RetryStranded();
 }
 
 void KeyQueues::Remove(uint64_t client) {
   for (uint64_t nth = 0; nth < kClientPoints; ++nth) ring_.erase(PointOf(client, nth));
-  for (auto next = ready_.lower_bound({client, 0});
-       next != ready_.end() && next->first.first == client;
-       next = ready_.lower_bound({client, 0})) {
-    Place(*next->second);
-  }
+  removed_.push_back(client);
 }
 
 bool KeyQueues::Has(uint64_t client) const { return ring_.contains(PointOf(client, 0)); }
@@ -89,10 +85,21 @@ uint64_t KeyQueues::OldestWaiting() const {
   return oldest;
 }
 
-void KeyQueues::RetryStranded() {
-  std::vector<Key*> keys;
-  while (Key* key = stranded_.PopFront()) keys.push_back(key);
-  for (Key* key : keys) Place(*key);
+bool KeyQueues::PlaceAgain(Budget& budget) {
+  for (const ptrdiff_t kept = budget.left() / 2; !removed_.empty() || end_of_retry_.linked();
+       budget.Spend(kPlacingCost)) {
+    if (budget.left() <= kept) return false;
+    if (!removed_.empty()) {
+      const auto next = ready_.lower_bound({removed_.back(), 0});
+      const bool found = next != ready_.end() && next->first.first == removed_.back();
+      found ? Place(*next->second) : removed_.pop_back();
+    } else if (Key* key = stranded_.front()) {
+      Place(*key);
+    } else {
+      end_of_retry_.Unlink();
+    }
+  }
+  return true;
 }
 
 void KeyQueues::Wait(Jobs& from, Jobs::iterator job) {

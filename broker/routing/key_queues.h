@@ -12,17 +12,21 @@
 #include <functional>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 #include "absl/container/btree_map.h"
 #include "absl/container/node_hash_map.h"
 #include "broker/routing/job.h"
 #include "broker/routing/key_owners.h"
+#include "broker/routing/task.h"
 #include "core/base/intrusive_list.h"
 
 namespace xrcbus::broker {
 
 class KeyQueues {
  public:
+  static constexpr size_t kPlacingCost = 16;  // Of one key, from a Budget.
+
   // `on_ready` is told of a client that may have a job to take. It must not call back.
   KeyQueues(KeyOwners& owners, std::string_view group, JobPool& pool,
             std::function<void(uint64_t client)> on_ready);
@@ -48,7 +52,11 @@ class KeyQueues {
 
   // Keys whose owner is no client here wait for it to let go elsewhere, which nothing announces.
   bool has_stranded() const { return !stranded_.empty(); }
-  void RetryStranded();
+  void RetryStranded() { stranded_.PushBack(end_of_retry_); }
+
+  // Does the work that Add, Remove and RetryStranded leave, with up to half of the budget. False if
+  // there is more.
+  bool PlaceAgain(Budget& budget);
 
  private:
   struct Key {
@@ -73,7 +81,9 @@ class KeyQueues {
   const std::function<void(uint64_t)> on_ready_;
   absl::btree_map<uint64_t, uint64_t> ring_;                    // Clients, by their points.
   absl::btree_map<std::pair<uint64_t, uint64_t>, Key*> ready_;  // By client and position.
+  std::vector<uint64_t> removed_;  // Clients that may still have keys in `ready_`.
   core::IntrusiveList<Key> stranded_;
+  core::ListNode<Key> end_of_retry_;  // Among them, after those that are to be tried again.
   absl::node_hash_map<uint64_t, Key> keys_;
 };
 

@@ -29,6 +29,10 @@ QueueGroup::QueueGroup(ShardState& shard, std::shared_ptr<const SubscriptionSpec
       progress_at_(shard.now) {}
 
 QueueGroup::~QueueGroup() {
+  for (Handback& handback : handbacks_) {
+    for (; !handback.jobs.empty(); shard_.jobs.PopFront(handback.jobs))
+      ReleaseKey(handback.jobs.front());
+  }
   while (!returned_.empty()) shard_.jobs.PopFront(returned_);
   for (auto& [due, job] : delayed_) shard_.jobs.PopFront(job);
   shard_.RetryBy(shard_.now);

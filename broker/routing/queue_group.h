@@ -10,6 +10,7 @@
 #define XRCBUS_BROKER_ROUTING_QUEUE_GROUP_H_
 
 #include <cstdint>
+#include <list>
 #include <map>
 #include <memory>
 #include <string_view>
@@ -89,6 +90,15 @@ class QueueGroup final : private SpecOwner, private ScanOwner, public Follower, 
   static constexpr std::string_view kGone = "the member died or lost its connection";
   using Line = core::IntrusiveList<GroupMember>;
 
+  // Jobs that have been taken off a member together, and are sorted out a slice at a time.
+  struct Handback {
+    Jobs jobs;
+    bool repeat = true;       // The member may have handled them.
+    std::string_view reason;  // They have failed, if there is one.
+    bool begun = false;       // So the failure may be their own doing.
+    uint32_t max_deliveries = 0;
+  };
+
   // Null if no member has room. None is an echo to `from`.
   GroupMember* Available(const Session* from);
   GroupMember* FirstWithRoom(Line& line, const Session* from);
@@ -135,14 +145,21 @@ class QueueGroup final : private SpecOwner, private ScanOwner, public Follower, 
   void NoteProgress(GroupMember& member);
   // Takes a job off its member, from `jobs` or `held`, and puts it first in `to`.
   void Recall(GroupMember& member, Jobs& from, Jobs::iterator job, Jobs& to);
+  void ReleaseKey(Job& job);
   void Finish(GroupMember& member, Jobs& from, Jobs::iterator job);
   // Zero chooses the delay.
   void Fail(GroupMember& member, Jobs& from, Jobs::iterator job, core::Duration delay,
             std::string_view reason);
   // All of `jobs`, and with `held_too` those. They have failed, if there is a reason.
   void TakeBack(GroupMember& member, bool held_too, std::string_view reason);
+  // The member's jobs from `first` on, which it is then no longer charged for.
+  Jobs TakeSent(GroupMember& member, Jobs::iterator first);
+  void Begin(Handback handback);
+  // False if the budget has run out. Until it is true no job is sent, so that keys keep their
+  // order.
+  bool SortOutHandbacks(Budget& budget);
   // Gives up the first of `recalled`, if it has now failed too often.
-  bool GiveUp(const GroupMember& member, Jobs& recalled, std::string_view reason);
+  bool GiveUp(uint32_t max_deliveries, Jobs& recalled, std::string_view reason);
   // Has the first of `recalled` wait that long.
   void Delay(Jobs& recalled, core::Duration delay);
   // They wait for a member again.
@@ -163,6 +180,7 @@ class QueueGroup final : private SpecOwner, private ScanOwner, public Follower, 
   Line expected_;
 
   // The jobs that are out of the log and with no member.
+  std::list<Handback> handbacks_;
   Jobs returned_;
   std::multimap<core::Time, Jobs> delayed_;
   std::unique_ptr<KeyQueues> keys_;  // From the first key on.

@@ -14,8 +14,6 @@ namespace {
 
 constexpr std::string_view kNoProgress = "its ack_wait passed with no sign of progress";
 
-bool Older(const Job& a, const Job& b) { return a.stored.position() < b.stored.position(); }
-
 Jobs::iterator FindSent(GroupMember& member, uint64_t name) {
   const auto job =
       std::ranges::find_if(member.jobs, [&](const Job& each) { return each.done_at > name; });
@@ -98,14 +96,14 @@ void QueueGroup::Yield(GroupMember& member, uint64_t name) {
   // One with no window and no job has its ack_wait too, since jobs with keys may wait for it.
   if (std::exchange(member.window, 0) != 0 && member.jobs.empty() && !member.timed_out)
     NoteProgress(member);
-  Jobs recalled;
-  while (!member.jobs.empty() && member.jobs.back().name() >= name) {
-    Recall(member, member.jobs, std::prev(member.jobs.end()), recalled);
+  auto first = member.jobs.end();
+  while (first != member.jobs.begin() && std::prev(first)->name() >= name) {
+    --first;
     if (!member.last_jobs) continue;
     ++member.last_jobs->count;
-    member.last_jobs->bytes += recalled.front().stored.record().size();
+    member.last_jobs->bytes += first->stored.record().size();
   }
-  Return(recalled);
+  Begin({.jobs = TakeSent(member, first), .repeat = false});
 }
 
 void QueueGroup::OnNak(GroupMember& member, uint64_t name, core::Duration delay,
@@ -134,9 +132,13 @@ void QueueGroup::OnLastWord(GroupMember& member, const LastWord& word) {
 void QueueGroup::Recall(GroupMember& member, Jobs& from, Jobs::iterator job, Jobs& to) {
   Charge(member, -static_cast<ptrdiff_t>(job->bytes()));
   if (&from == &member.held) member.held_by_name.erase(job->name());
-  if (std::exchange(job->failing, false)) keys_->EndDelay(*job);
-  if (job->key != 0) keys_->Release(*job);
+  ReleaseKey(*job);
   to.splice(to.begin(), from, job);
+}
+
+void QueueGroup::ReleaseKey(Job& job) {
+  if (std::exchange(job.failing, false)) keys_->EndDelay(job);
+  if (job.key != 0) keys_->Release(job);
 }
 
 void QueueGroup::Finish(GroupMember& member, Jobs& from, Jobs::iterator job) {
@@ -144,9 +146,9 @@ void QueueGroup::Finish(GroupMember& member, Jobs& from, Jobs::iterator job) {
   shard_.jobs.PopFront(from);
 }
 
-bool QueueGroup::GiveUp(const GroupMember& member, Jobs& recalled, std::string_view reason) {
+bool QueueGroup::GiveUp(uint32_t max_deliveries, Jobs& recalled, std::string_view reason) {
   const Job& job = recalled.front();
-  if (job.failures < member.spec().max_deliveries) return false;
+  if (job.failures < max_deliveries) return false;
   const proto::Record record = job.stored.record();
   ++shard_.dead_letters;
   shard_.last_dead_letter = core::Cat("group ", core::Quote(spec().queue), " on ",
@@ -168,7 +170,7 @@ void QueueGroup::Fail(GroupMember& member, Jobs& from, Jobs::iterator job, core:
   Recall(member, from, job, recalled);
   job->repeat = true;
   ++job->failures;
-  if (GiveUp(member, recalled, reason)) return;
+  if (GiveUp(member.spec().max_deliveries, recalled, reason)) return;
   Delay(recalled, delay == core::Duration::zero() ? core::RetryDelay(job->failures) : delay);
 }
 
@@ -192,44 +194,6 @@ void QueueGroup::EndDelays() {
   if (!delayed_.empty()) timer_.SetBy(delayed_.begin()->first);
   Return(due);
   if (keys_ != nullptr) keys_->RetryStranded();
-  Schedule();
-}
-
-void QueueGroup::TakeBack(GroupMember& member, bool held_too, std::string_view reason) {
-  Jobs recalled;
-  const auto recall_all = [&](Jobs& from, bool begun) {
-    while (!from.empty()) {
-      Recall(member, from, std::prev(from.end()), recalled);
-      recalled.front().repeat = true;
-      // A member that does not acknowledge may well have done them.
-      if (reason.empty() || !member.spec().acks) continue;
-      const uint32_t failures = ++recalled.front().failures;
-      if (begun && GiveUp(member, recalled, reason)) continue;
-      // When many members die together the broker learns of one at a time, and a job that went
-      // from each to the next would use up its deliveries.
-      if (failures > 1)
-        Delay(recalled, core::RetryDelay(std::min(failures, member.spec().max_deliveries) - 1));
-    }
-  };
-  // Of several, it is not known which had begun. None is given up for what may be another's doing.
-  recall_all(member.jobs, member.jobs.size() == 1);
-  if (held_too) recall_all(member.held, true);
-  Return(recalled);
-}
-
-void QueueGroup::Return(Jobs& recalled) {
-  if (recalled.empty()) return;
-  if (!std::ranges::is_sorted(recalled, Older)) recalled.sort(Older);
-  // The newest first, so that each goes to the front of its queue.
-  Jobs plain;
-  while (!recalled.empty()) {
-    const auto job = std::prev(recalled.end());
-    CountWaiting(*job, 1);
-    job->key != 0 ? keys_->Wait(recalled, job) : plain.splice(plain.begin(), recalled, job);
-  }
-  const bool first =
-      !plain.empty() && !returned_.empty() && Older(plain.front(), returned_.front());
-  returned_.splice(first ? returned_.begin() : returned_.end(), plain);
   Schedule();
 }
 

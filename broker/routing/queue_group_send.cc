@@ -112,10 +112,13 @@ void QueueGroup::Run(Budget& budget) {
     absent_.PopFront();
     TakeBack(*absent, true, kGone);
   }
+  if (!handbacks_.empty() && !SortOutHandbacks(budget)) return Schedule();
+  const bool placed = keys_ == nullptr || keys_->PlaceAgain(budget);
+  if (!placed) Schedule();
   if (!SendKeyed(budget) || !SendReturned(budget)) return Schedule();
   if (stored_ != nullptr && returned_.empty()) SendStored(budget);
   if (behind() && returned_.empty() && stored_ == nullptr) own_scan.Wake(*this);
-  if (keys_ != nullptr && keys_->has_stranded() && !key_takers_.empty())
+  if (placed && keys_ != nullptr && keys_->has_stranded() && !key_takers_.empty())
     timer_.SetBy(shard_.now + std::chrono::milliseconds(5));
   // Jobs that expire are no member's news.
   if (accepting_ == 1 && members_.front()->last_jobs) members_.front()->subscription.Drain();

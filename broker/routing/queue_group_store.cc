@@ -67,6 +67,7 @@ void QueueGroup::SavePlace() {
     keep(node->owner()->held);
   }
   if (superseded()) return;
+  for (const Handback& handback : handbacks_) keep(handback.jobs);
   keep(returned_);
   for (const auto& [due, job] : delayed_) keep(job);
   if (keys_ != nullptr) handled = std::min(handled, keys_->OldestWaiting() - 1);

@@ -3,6 +3,7 @@
 #include <gmock/gmock.h>
 
 #include "broker/routing/router_test_rig.h"
+#include "core/base/text.h"
 
 namespace xrcbus::broker {
 namespace {
@@ -73,6 +74,31 @@ TEST_F(Group, WhatAMemberHadNotFinishedGoesToAnother) {
   }
   EXPECT_EQ(rig_.router.state().redelivered, 6);
   EXPECT_EQ(rig_.lost(LossReason::kGroupEmpty), 0);
+}
+
+TEST_F(Group, ManyJobsComeBackOverManyTurnsAndEachKeyKeepsItsOrder) {
+  constexpr size_t kJobs = 6000;
+  constexpr size_t kKeys = 2000;
+  reader_.Subscribe(kMember);
+  for (size_t job = 0; job < kJobs; ++job) {
+    const std::string headers = core::Cat("NATS/1.0\r\nXrcbus-Key: ", job % kKeys, "\r\n\r\n");
+    writer_.Publish({.subject = "a", .headers = headers, .payload = core::Cat(job)});
+  }
+  ASSERT_EQ(reader_.waiting(1), kJobs);
+  other_.Subscribe(kMember);
+
+  // Nothing is sent until all have been sorted out, which takes more than one turn.
+  rig_.router.Close(*rig_.router.Find(2));
+  rig_.router.Flush();
+  EXPECT_EQ(rig_.router.state().redelivered, 0);
+
+  rig_.Pass({});
+  std::vector<size_t> seen(kKeys);
+  for (const std::string& event : other_.Handle(1)) {
+    const size_t job = std::stoul(event.substr(event.find('=') + 1));
+    ASSERT_EQ(job / kKeys, seen[job % kKeys]++) << event;
+  }
+  EXPECT_THAT(seen, testing::Each(kJobs / kKeys));
 }
 
 TEST_F(Group, ADrainedMemberLeavesNothingToRedeliver) {
