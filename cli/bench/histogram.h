@@ -28,7 +28,6 @@ class Histogram {
   uint64_t count() const { return count_; }
   // These need a count above zero.
   uint64_t min_ns() const { return min_ns_; }
-  uint64_t max_ns() const { return max_ns_; }
   double mean_ns() const { return static_cast<double>(sum_ns_) / count_; }
   // The least duration that `fraction` of them do not exceed, rounded up: never flattering.
   uint64_t QuantileNs(double fraction) const;

@@ -24,6 +24,7 @@ xrcbus_library(
         "//client:__subpackages__",
         "//rc_fallback/client:__pkg__",
         "//tcp/client:__pkg__",
+        "//tests/support:__pkg__",
     ],
     deps = [
         "//core/net",

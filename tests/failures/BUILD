@@ -11,7 +11,10 @@ xrcbus_library(
         "readers.h",
         "source.h",
     ],
-    deps = ["//client"],
+    deps = [
+        "//client",
+        "//tests/support:shared_array",
+    ],
 )
 
 xrcbus_binary(

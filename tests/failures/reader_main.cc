@@ -53,5 +53,5 @@ int main(int argc, char** argv) {
     subscription.stall_timeout = absl::ZeroDuration();
   }
   const xrcbus::test::Scoreboard board(arguments[4], std::stoul(arguments[5]));
-  return RunReaders(arguments[0], client, subscription, board.scores(), Obey) ? 0 : 1;
+  return RunReaders(arguments[0], client, subscription, board.all(), Obey) ? 0 : 1;
 }

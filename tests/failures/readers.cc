@@ -1,15 +1,12 @@
 #include "tests/failures/readers.h"
 
-#include <fcntl.h>
 #include <poll.h>
-#include <sys/mman.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <cstdio>
 #include <optional>
 #include <ostream>
-#include <stdexcept>
 #include <thread>
 #include <utility>
 #include <vector>
@@ -100,19 +97,6 @@ std::ostream& operator<<(std::ostream& stream, const Score& score) {
   return stream << score.wrong << " wrong, " << score.disconnects << " disconnects, "
                 << score.reconnects << " reconnects, over " << (score.xrc ? "xrc" : "rc");
 }
-
-Scoreboard::Scoreboard(const std::string& path, size_t clients) {
-  const size_t size = clients * sizeof(Score);
-  const int fd = open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, S_IRUSR | S_IWUSR);
-  void* memory = fd >= 0 && ftruncate(fd, static_cast<off_t>(size)) == 0
-                     ? mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0)
-                     : MAP_FAILED;
-  if (fd >= 0) close(fd);
-  if (memory == MAP_FAILED) throw std::runtime_error("cannot map " + path);
-  scores_ = {static_cast<Score*>(memory), clients};
-}
-
-Scoreboard::~Scoreboard() { munmap(scores_.data(), scores_.size_bytes()); }
 
 bool RunReaders(const std::string& servers, const ClientOptions& client_options,
                 const SubscribeOptions& subscribe_options, std::span<Score> scores,

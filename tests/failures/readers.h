@@ -13,6 +13,7 @@
 #include <string>
 
 #include "tests/failures/source.h"
+#include "tests/support/shared_array.h"
 
 namespace xrcbus::test {
 
@@ -45,19 +46,7 @@ struct Score {
 
 std::ostream& operator<<(std::ostream& stream, const Score& score);
 
-// The scores in the file at `path`, which is made if need be.
-class Scoreboard {
- public:
-  Scoreboard(const std::string& path, size_t clients);
-  Scoreboard(const Scoreboard&) = delete;
-  Scoreboard& operator=(const Scoreboard&) = delete;
-  ~Scoreboard();
-
-  std::span<Score> scores() const { return scores_; }
-
- private:
-  std::span<Score> scores_;
-};
+using Scoreboard = SharedArray<Score>;
 
 // Connects a client for each score, all at once, and reads. Calls `on_input` when standard input is
 // readable, and leaves when that gives false. Events and errors go to standard error, a line each.

@@ -55,7 +55,7 @@ class Reader {
   explicit Reader(const ReaderOptions& options);
 
   Process& process() { return process_; }
-  std::span<Score> scores() const { return board_.scores(); }
+  std::span<Score> scores() const { return board_.all(); }
   const Score& score() const { return scores().front(); }
 
   // These wait, and concern every client of the process.

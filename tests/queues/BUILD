@@ -10,6 +10,7 @@ xrcbus_binary(
     deps = [
         "//bazel:sanitizer_defaults",
         "//client",
+        "//tests/support:shared_array",
     ],
 )
 
@@ -31,6 +32,8 @@ xrcbus_test(
     ],
     deps = [
         "//client",
+        "//tests/nats:peer",
         "//tests/support",
+        "//tests/support:shared_array",
     ],
 )

@@ -108,6 +108,60 @@ TEST_F(Jobs, OneWithNoProgressGoesToAnotherMemberAfterAckWait) {
   release.count_down();
 }
 
+TEST_F(Jobs, InProgressKeepsAHeldOneBeyondAckWaitAndASilentOneGoesBack) {
+  Client client = Connect();
+  std::vector<HeldMessage> held;
+  Must(client.Subscribe("job", [&](const Message& job) { held.push_back(job.Hold()); },
+                        {.queue = "workers", .ack_wait = absl::Milliseconds(600)}));
+  Publish(0, 2);
+  // The silent one is the later, so it times out twice while the first would have too.
+  PollUntil(client, [&] {
+    if (!held.empty()) Must(held.front().InProgress());
+    return held.size() >= 4;
+  });
+  Texts seen;
+  for (const HeldMessage& job : held) seen.push_back(Describe(*job));
+  EXPECT_THAT(seen, ElementsAre("0", "1", "again 1", "again 1"));
+}
+
+TEST_F(Jobs, InProgressKeepsOneWhoseHandlerRunsBeyondAckWait) {
+  std::atomic<size_t> done = 0;
+  const auto work = [&](const Message& job) {
+    HeldMessage held = job.Hold();
+    for (int step = 0; step < 100 && !job.redelivered(); ++step) {
+      std::this_thread::sleep_for(std::chrono::milliseconds(10));
+      Must(held.InProgress());
+    }
+    Must(held.Ack());
+    ++done;
+  };
+  const Worker first(broker_, work, {.ack_wait = absl::Milliseconds(600)});
+  const Worker second(broker_, work, {.ack_wait = absl::Milliseconds(600)});
+  Publish(0, 1);
+  ASSERT_TRUE(Eventually([&] { return done > 0; }));
+  EXPECT_EQ(Stat("redelivered"), 0);
+}
+
+TEST_F(Jobs, OneIsNotDoneWhileItsResultsAreHeldBack) {
+  Client unpolled = Connect();
+  Must(unpolled.Subscribe("result", [](const Message&) {},
+                          {.on_slow = SlowPolicy::kBlock,
+                           .stall_timeout = absl::ZeroDuration(),
+                           .max_pending_bytes = 1}));
+  Client client = Connect();
+  const auto work = [&](const Message&) {
+    for (int i = 0; i < 200; ++i) Must(client.Publish("result", std::string(10'000, 'r')));
+  };
+  Must(client.Subscribe("job", work, {.queue = "workers"}));
+  Publish(0, 1);
+  ASSERT_EQ(client.Poll(kLong), 1);
+  EXPECT_TRUE(absl::IsDeadlineExceeded(client.Close(absl::Milliseconds(100))));
+  Shared<Texts> seen;
+  const Worker heir(broker_, NoteIn(seen));
+  ASSERT_TRUE(Eventually([&] { return seen.size() == 1; }));
+  EXPECT_THAT(seen.Copy(), ElementsAre("again 0"));
+}
+
 TEST_F(Jobs, HeldOnesAreSettledOneByOneInAnyOrder) {
   Client client = Connect();
   std::vector<HeldMessage> held;

@@ -4,6 +4,8 @@
 #include <memory>
 #include <set>
 
+#include "core/base/text.h"
+#include "tests/nats/peer.h"
 #include "tests/queues/farm.h"
 
 namespace xrcbus::test {
@@ -92,6 +94,66 @@ TEST_F(Keys, KeepTheirOrderThoughHandlersThrow) {
   }
   EXPECT_TRUE(Eventually([&] { return done == 10 * kEach; }));
   workers_.clear();
+}
+
+class KeysByDefault : public Farm {
+ protected:
+  KeysByDefault() : Farm({"--nats-listen", "127.0.0.1:0"}) {}
+
+  Peer ConnectNats() {
+    const std::string line = broker_.process().WaitForErr("serving NATS at ").value();
+    return Peer::Connect(std::stoi(line.substr(line.rfind(':') + 1)), R"("headers":true)");
+  }
+};
+
+TEST_F(KeysByDefault, KeepTheirOrderOverSubjectsAndPublishersAlsoWithNatsMembers) {
+  constexpr size_t kKeys = 60;
+  constexpr size_t kEach = 12;
+  std::map<std::string, std::pair<int, size_t>> owner_and_next;
+  std::map<int, size_t> shares;
+  size_t done = 0;
+  const auto note = [&](int member, const std::string& key, size_t number) {
+    auto& [owner, next] = owner_and_next.try_emplace(key, member, 0).first->second;
+    EXPECT_EQ(owner, member) << key;
+    EXPECT_EQ(number, next++) << key;
+    ++shares[member];
+    ++done;
+  };
+  Client sdk = Connect();
+  Must(sdk.Subscribe(">", [&](const Message& job) { note(2, job.key(), NumberOf(job)); },
+                     {.queue = "workers"}));
+  Peer members[] = {ConnectNats(), ConnectNats()};
+  for (Peer& member : members) member.Exchange("SUB > workers 1\r\n");
+
+  Peer nats_source = ConnectNats();
+  for (size_t number = 0; number < kEach; ++number) {
+    const std::string subject = core::Cat("source", number % 5, ".data");
+    const std::string payload = core::Cat(number);
+    for (size_t key = 0; key < kKeys; ++key) {
+      const std::string headers = core::Cat("NATS/1.0\r\nXrcbus-Key: ", key, "\r\n\r\n");
+      if (number % 3 == 2) {
+        nats_source.Send(core::Cat("HPUB ", subject, " ", headers.size(), " ",
+                                   headers.size() + payload.size(), "\r\n", headers, payload,
+                                   "\r\n"));
+      } else {
+        ASSERT_OK(source_.Publish(subject, payload, {.key = core::Cat(key)}));
+      }
+    }
+    nats_source.Exchange();
+    ASSERT_OK(source_.Flush(kLong));
+  }
+  ASSERT_TRUE(Eventually([&] {
+    sdk.Poll(absl::Milliseconds(1));
+    for (const int member : {0, 1}) {
+      for (const std::string& job : members[member].Exchange()) {
+        const size_t key = job.find("Key: ") + 5;
+        note(member, job.substr(key, job.find('\r', key) - key),
+             std::stoul(job.substr(job.rfind('\n') + 1)));
+      }
+    }
+    return done == kKeys * kEach;
+  }));
+  EXPECT_EQ(shares.size(), 3);
 }
 
 }  // namespace

@@ -1,5 +1,6 @@
 // A group that is a named consumer keeps its backlog in the store.
 
+#include <csignal>
 #include <set>
 
 #include "tests/queues/farm.h"
@@ -67,6 +68,95 @@ TEST_F(NamedGroup, AJobThatIsHeldWhenTheBrokerIsKilledComesAgain) {
   broker_.Restart();
   Publish(100, 200);
   EXPECT_TRUE(Eventually([&] { return done_.size() == 200; })) << done_.size();
+}
+
+TEST_F(NamedGroup, ADeadLetterIsStoredAndItsJobDoesNotComeAgainAfterARestart) {
+  {
+    SubscribeOptions options = Named();
+    options.max_deliveries = 2;
+    const MessageHandler note = Note();
+    const auto work = [&](const Message& job) {
+      NumberOf(job) == 3 ? throw std::runtime_error("poison") : note(job);
+    };
+    const Worker worker(broker_, work, options);
+    Publish(0, 10);
+    ASSERT_TRUE(Eventually([&] { return Stat("dead_letters") == 1 && done_.size() == 9; }));
+  }
+  ASSERT_EQ(broker_.process().Terminate(), 0);
+  broker_.Restart();
+  EXPECT_EQ(broker_.Run({"sub", "_DEAD.>", "--from", "start", "--count", "1"}).out,
+            "_DEAD.job 3\n");
+  const Worker heir(broker_, Note(), Named());
+  Publish(10, 11);
+  ASSERT_TRUE(Eventually([&] { return done_.Copy().contains(10); }));
+  EXPECT_EQ(handled_, 10);
+}
+
+// It has no group to give a message back to, so its client delivers it again.
+TEST_F(NamedGroup, AConsumerWithNoGroupGetsAgainWhatItRefusedOrThrewOn) {
+  std::vector<std::string> seen;
+  const auto work = [&](const Message& message) {
+    seen.push_back((message.redelivered() ? "again " : "") + std::string(message.payload()));
+    if (message.redelivered()) return;
+    if (NumberOf(message) == 0) Must(message.Hold().Nak(absl::Milliseconds(1)));
+    if (NumberOf(message) == 1) throw std::runtime_error("once");
+  };
+  Client client = Connect();
+  Must(client.Subscribe("job", work, Named()));
+  Publish(0, 3);
+  size_t thrown = 0;
+  ASSERT_TRUE(Eventually([&] {
+    try {
+      client.Poll(absl::Milliseconds(5));
+    } catch (const std::runtime_error&) {
+      ++thrown;
+    }
+    return seen.size() >= 5 && Must(source_.Consumers()).at(0).lag == 0;
+  }));
+  EXPECT_THAT(seen, testing::UnorderedElementsAre("0", "1", "2", "again 0", "again 1"));
+  EXPECT_EQ(thrown, 1);
+}
+
+// Its only member is stopped until the broker has taken it for away.
+class AbsentGroup : public Farm {
+ protected:
+  AbsentGroup()
+      : Farm({"--data-dir", TempPath("data"), "--heartbeat-interval", "50ms", "--heartbeat-timeout",
+              "500ms"}) {}
+
+  void SetUp() override {
+    member_->Signal(SIGSTOP);
+    Publish(0, 3);
+    ASSERT_TRUE(Eventually([&] {
+      const auto all = source_.Consumers();
+      return all.ok() && !all->at(0).connected;
+    }));
+  }
+  void ExpectTheMemberToBeTold() {
+    member_->Signal(SIGCONT);
+    EXPECT_EQ(member_->Wait(), 1) << *member_;
+    EXPECT_THAT(member_->err(), testing::HasSubstr("taken over or deleted"));
+  }
+
+  const std::unique_ptr<Process> member_ =
+      broker_.Subscribe({"job", "--queue", "workers", "--consumer", "billing"});
+};
+
+TEST_F(AbsentGroup, ThatIsDeletedEndsItsMemberWithTheCause) {
+  ASSERT_OK(source_.DeleteConsumer("billing"));
+  ExpectTheMemberToBeTold();
+  EXPECT_THAT(Must(source_.Consumers()), testing::IsEmpty());
+}
+
+TEST_F(AbsentGroup, ThatIsTakenOverLosesNoJob) {
+  std::vector<size_t> seen;
+  Client heir = Connect();
+  Must(heir.Subscribe("job", [&](const Message& job) { seen.push_back(NumberOf(job)); },
+                      {.consumer = "billing"}));
+  ExpectTheMemberToBeTold();
+  Publish(3, 5);
+  ASSERT_TRUE(Eventually([&] { return heir.Poll(absl::Milliseconds(5)), seen.size() >= 5; }));
+  EXPECT_THAT(seen, testing::ElementsAre(0, 1, 2, 3, 4));
 }
 
 }  // namespace

@@ -49,6 +49,7 @@ xrcbus_library(
         ":rig",
         "//broker/routing",
         "//client:dispatcher",
+        "//tests/support:stepped_connection",
     ],
 )
 

@@ -15,22 +15,13 @@
 #include "broker/store/disk/store.h"
 #include "client/dispatcher.h"
 #include "tests/store/simulated_disk.h"
+#include "tests/support/stepped_connection.h"
 
 namespace xrcbus::test {
 
 // One connection. Each end takes from its queues when it is stepped.
-class Wire final : public core::ClientConnection {
+class Wire final : public SteppedConnection {
  public:
-  struct Downstream final : core::Link {
-    bool Send(const proto::FrameHeader& header, std::string_view body,
-              std::string_view tail) override {
-      frames.emplace_back(proto::Bytes(header)).append(body).append(tail);
-      return true;
-    }
-    void Post() override {}
-    std::deque<std::string> frames;
-  };
-
   explicit Wire(const proto::Welcome& welcome) {
     terms_.welcome = welcome;
     terms_.client_opens_streams = true;
@@ -40,19 +31,11 @@ class Wire final : public core::ClientConnection {
             std::string_view tail) override {
     return to_broker.Send(header, body, tail);
   }
-  void Post() override {}
   void SendControl(const proto::Control& message) override { requests.push_back(message); }
   bool Poll(Receiver& receiver) override;
-  void Release(uint64_t /*buffer*/) override {}
-  std::shared_ptr<void> receive_memory() const override { return nullptr; }
-  void Arm() override {}
-  int wake_fd() const override { return -1; }
-  void TakeWakeUp() override {}
-  int event_fd() const override { return -1; }
-  absl::Status TakeEvents() override { return absl::OkStatus(); }
 
-  Downstream to_broker;
-  Downstream to_client;
+  FrameQueue to_broker;
+  FrameQueue to_client;
   std::deque<proto::Control> requests;
   std::deque<proto::Control> answers;
   std::vector<std::shared_ptr<broker::disk::ConsumerHold>> holds;

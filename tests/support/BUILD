@@ -1,4 +1,4 @@
-load("//bazel:defs.bzl", "xrcbus_test_library")
+load("//bazel:defs.bzl", "xrcbus_library", "xrcbus_test_library")
 
 package(default_visibility = ["//visibility:public"])
 
@@ -55,4 +55,17 @@ xrcbus_test_library(
         ":support",
         "//core/net",
     ],
+)
+
+xrcbus_library(
+    name = "shared_array",
+    testonly = True,
+    hdrs = ["shared_array.h"],
+)
+
+xrcbus_library(
+    name = "stepped_connection",
+    testonly = True,
+    hdrs = ["stepped_connection.h"],
+    deps = ["//core/transport:client_transport"],
 )
