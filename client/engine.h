@@ -69,8 +69,13 @@ class Engine {
   // Until there is a handler to run, or `done()`.
   bool WaitForWork(Condition done, core::Time deadline);
   void RunTimers();
-  // Gives up if only this thread could end the wait, by polling.
-  absl::Status WaitForBroker(Condition done, core::Time deadline);
+  // Gives up if only this thread could end the wait: by polling, or by committing a claim on
+  // `stream`.
+  static constexpr size_t kEveryStream = SIZE_MAX;
+  absl::Status WaitForBroker(Condition done, core::Time deadline, size_t stream = kEveryStream);
+  bool HasOwnClaim(size_t stream) const;
+  // For a wait that is not WaitForBroker, and cannot end while this thread has such a claim.
+  absl::Status WaitForOwnClaims(core::Time deadline, size_t stream = kEveryStream);
   // Until the last checked subject's stream can begin a record of `size` in a new frame.
   // Back-pressure if it may not wait.
   absl::Status WaitForRoom(size_t size, Condition or_else, core::Time deadline);
@@ -102,6 +107,13 @@ class Engine {
 
   core::Time burst_until_;  // A publish before this is part of a burst, and is packed.
   int sends_since_progress_ = 0;
+  struct OpenClaim {
+    const char* record;
+    std::thread::id maker;
+    uint64_t generation;
+    size_t stream;
+  };
+  std::vector<OpenClaim> claims_;
   bool opened_by_claim_ = false;
   uint64_t reported_losses_ = 0;
 

@@ -26,6 +26,7 @@ absl::Status Engine::Drain(SubscriptionState* subscription, core::Time deadline)
   std::unique_lock lock(waiter_);
   XRCBUS_RETURN_IF_ERROR(CheckMayWait("Drain"));
   // What this client has published is on its way too.
+  XRCBUS_RETURN_IF_ERROR(WaitForOwnClaims(deadline));
   Publisher::FlushPoint point = session_.publisher().PointNow();
   absl::Status status = RunUntil([&] { return session_.Flushed(point); }, deadline);
   std::vector<Subscriptions::Pointer> draining = subscription != nullptr

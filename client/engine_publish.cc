@@ -19,8 +19,9 @@ constexpr core::Duration kLeastBurstGap = std::chrono::microseconds(4);
 constexpr core::Duration kMostBurstGap = std::chrono::microseconds(100);
 // A publisher that never polls still takes its acknowledgements this often.
 constexpr int kSendsPerProgress = 4;
-// Before any thread has polled, one may be just about to.
-constexpr core::Duration kFirstPollGrace = std::chrono::milliseconds(500);
+// Another thread may be just about to poll for the first time, or to commit a claim that it was
+// handed.
+constexpr core::Duration kOtherThreadsGrace = std::chrono::milliseconds(500);
 
 }  // namespace
 
@@ -70,7 +71,8 @@ absl::Status Engine::Queue(const proto::MessageParts& message, core::Time deadli
   const uint64_t ticket = session_.Queue(message);
   session_.Transmit(Publisher::OpenFrames::kKeep);
   if (deadline != kNoWait && !dispatcher_.in_handler()) {
-    WaitForBroker([&] { return !publisher.IsQueued(ticket) || !publisher.flowing(); }, deadline)
+    WaitForBroker([&] { return !publisher.IsQueued(ticket) || !publisher.flowing(); }, deadline,
+                  session_.stream())
         .IgnoreError();
   }
   session_.OwnQueued(ticket);
@@ -116,11 +118,23 @@ absl::Status Engine::WaitForRoom(size_t size, Condition or_else, core::Time dead
     return generation != session_.generation() || session_.publisher().CanOpen(stream, size) ||
            or_else();
   };
-  return WaitForBroker(done, deadline);
+  return WaitForBroker(done, deadline, stream);
 }
 
-absl::Status Engine::WaitForBroker(Condition done, core::Time deadline) {
-  const core::Time grace = core::Now() + kFirstPollGrace;
+bool Engine::HasOwnClaim(size_t stream) const {
+  return std::ranges::any_of(claims_, [&](const OpenClaim& claim) {
+    return claim.maker == std::this_thread::get_id() && claim.generation == session_.generation() &&
+           (stream == kEveryStream || claim.stream == stream);
+  });
+}
+
+absl::Status Engine::WaitForOwnClaims(core::Time deadline, size_t stream) {
+  if (!HasOwnClaim(stream)) return absl::OkStatus();
+  return WaitForBroker([&] { return !HasOwnClaim(stream); }, deadline, stream);
+}
+
+absl::Status Engine::WaitForBroker(Condition done, core::Time deadline, size_t stream) {
+  const core::Time grace = core::Now() + kOtherThreadsGrace;
   const auto self_blocked = [&] {
     const bool blocked =
         session_.publisher().self_blocked() || (session_.may_block_self() && core::Now() >= grace);
@@ -129,10 +143,15 @@ absl::Status Engine::WaitForBroker(Condition done, core::Time deadline) {
                ? core::Now() >= grace
                : poller_ == std::this_thread::get_id() && !dispatcher_.running();
   };
-  const auto over = [&] { return done() || self_blocked(); };
+  const auto behind_claim = [&] { return HasOwnClaim(stream) && core::Now() >= grace; };
+  const auto over = [&] { return done() || self_blocked() || behind_claim(); };
   if (!waiter_.Wait(over, std::min(deadline, grace)) && !waiter_.Wait(over, deadline))
     return Timeout("the wait for the broker");
   if (done()) return absl::OkStatus();
+  if (behind_claim()) {
+    return absl::FailedPreconditionError(
+        "the call waits behind a Claim that this thread made; commit or destroy that first");
+  }
   return absl::ResourceExhaustedError(
       "back-pressure: this client's own subscription is full; call Poll");
 }
@@ -148,7 +167,11 @@ absl::StatusOr<char*> Engine::Claim(std::string_view subject, size_t size, core:
       opened_by_claim_ = true;
       if (under_load) burst_until_ = core::kNever;
     }
-    if (record != nullptr) return record;
+    if (record != nullptr) {
+      claims_.push_back(
+          {record, std::this_thread::get_id(), session_.generation(), session_.stream()});
+      return record;
+    }
     if (!polled) {
       waiter_.Progress(Next::kPublish);
       continue;
@@ -161,6 +184,7 @@ absl::StatusOr<char*> Engine::Claim(std::string_view subject, size_t size, core:
 absl::Status Engine::Release(char* record, bool commit) {
   const std::lock_guard lock(waiter_);
   const bool large = proto::Record(record).size() > session_.publisher().capacity();
+  std::erase_if(claims_, [record](const OpenClaim& claim) { return claim.record == record; });
   if (!session_.Release(record, commit))
     return absl::DataLossError("the session ended before the commit");
   if (session_.said_goodbye()) return ClosedError();

@@ -30,6 +30,7 @@ absl::StatusOr<std::string> Engine::Ask(proto::MessageParts message, const Reque
   absl::Status published = session_.Pack(message)
                                ? absl::OkStatus()
                                : PublishLocked(message, options.may_wait ? deadline : kNoWait);
+  if (published.ok()) session_.NoteRequestPublished(reply, message.subject);
   // If it has timed out meanwhile, on another thread, the receiver has the error already.
   if (published.ok() || !session_.ForgetReply(reply)) return reply;
   return published;
@@ -40,6 +41,10 @@ absl::StatusOr<std::vector<Reply>> Engine::Gather(proto::MessageParts message,
                                                   core::Time deadline) {
   const std::lock_guard lock(waiter_);
   XRCBUS_RETURN_IF_ERROR(CheckMayWait("Request"));
+  if (!claims_.empty()) {
+    XRCBUS_RETURN_IF_ERROR(
+        WaitForOwnClaims(deadline, session_.publisher().sharding().ShardOf(message.subject)));
+  }
   std::vector<Reply> answers;
   absl::Status failure;
   bool over = false;

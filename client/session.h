@@ -127,6 +127,8 @@ class Session final : public core::ClientConnection::Receiver {
     return replies_.Expect(std::move(receiver), replies, deadline,
                            broker_clock_.ExpirySuffix(deadline));
   }
+  // From then on the request ends if the broker loses it.
+  void NoteRequestPublished(const std::string& reply, std::string_view subject);
   bool expects_replies() const { return !replies_.empty(); }
   bool ForgetReply(const std::string& subject) { return replies_.Forget(subject); }
   void RequestStats();

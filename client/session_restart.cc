@@ -31,6 +31,12 @@ void Session::OnHandover(const proto::Handover& handover) {
   }
 }
 
+void Session::NoteRequestPublished(const std::string& reply, std::string_view subject) {
+  replies_.OnPublished(reply,
+                       {.ticket = publisher_.PointNow().queued,
+                        .stored = core::IsStored(terms_.welcome.stored_subjects(), subject)});
+}
+
 void Session::StartGeneration(const proto::Welcome& last) {
   ++generation_;
   subject_checked_ = false;
@@ -58,7 +64,11 @@ void Session::StartGeneration(const proto::Welcome& last) {
     if (!whole && !subscription->continues) interrupted.push_back(subscription);
   }
   credit_.emplace(welcome.streams(), baseline());
-  replies_.OnNewSession();
+  // A broker that handed over has delivered the requests that it took, so their answers may come.
+  replies_.OnNewSession([&](const Replies::Whereabouts& request) {
+    return !handovers_.empty() || publisher_.IsQueued(request.ticket) ||
+           (request.stored && welcome.broker_id() == last.broker_id());
+  });
   // A broker that ran beside the last one has messages that are older than the interruption.
   const bool newer = RunOf(welcome) != RunOf(last) && terms_.broker_started > alive_at_;
   subscriptions_.StartSession(publisher_.sharding(), welcome.broker_id(), successor || newer);

@@ -1,6 +1,7 @@
 #include "client/subscribe/replies.h"
 
 #include <utility>
+#include <vector>
 
 #include "core/base/subject.h"
 #include "core/base/text.h"
@@ -48,6 +49,23 @@ void Replies::Fill(const std::string& subject, absl::StatusOr<Reply> answer) {
 
 void Replies::OnNoResponders(const std::string& subject) {
   Fill(subject, absl::NotFoundError("no responders: nobody subscribes to the subject"));
+}
+
+void Replies::OnPublished(const std::string& subject, Whereabouts whereabouts) {
+  if (const auto found = waiting_.find(subject); found != waiting_.end())
+    found->second.published = whereabouts;
+}
+
+void Replies::OnNewSession(absl::FunctionRef<bool(const Whereabouts&)> survives) {
+  large_.clear();  // Half an answer from the last session will never be whole.
+  std::vector<std::string> lost;
+  for (const auto& [subject, request] : waiting_) {
+    if (request.published && !survives(*request.published)) lost.push_back(subject);
+  }
+  for (const std::string& subject : lost) {
+    Fill(subject, absl::UnavailableError("the broker crashed or gave up the session before the "
+                                         "answer came; the request may have been carried out"));
+  }
 }
 
 uint64_t Replies::Take(proto::Record record) {

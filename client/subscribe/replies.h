@@ -7,10 +7,12 @@
 #include <cstdint>
 #include <functional>
 #include <map>
+#include <optional>
 #include <string>
 #include <string_view>
 
 #include "absl/container/flat_hash_map.h"
+#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "client/subscribe/timers.h"
 #include "core/stream/record_reader.h"
@@ -38,8 +40,15 @@ class Replies {
   void FailAll(const absl::Status& reason);
   bool empty() const { return waiting_.empty(); }
   void OnNoResponders(const std::string& subject);
-  // Half an answer from the last session will never be whole.
-  void OnNewSession() { large_.clear(); }
+
+  // What decides whether a request that has been published outlives its session.
+  struct Whereabouts {
+    uint64_t ticket = 0;  // It is in the publisher's queue no longer than this one.
+    bool stored = false;  // The broker's store keeps its subject.
+  };
+  void OnPublished(const std::string& subject, Whereabouts whereabouts);
+  // Ends those that do not survive.
+  void OnNewSession(absl::FunctionRef<bool(const Whereabouts&)> survives);
 
   struct Extracted {
     uint64_t consumed = 0;  // Bytes of answers.
@@ -53,6 +62,7 @@ class Replies {
     Receiver receiver;
     size_t missing = 0;
     Timers::Id timer;
+    std::optional<Whereabouts> published;
   };
 
   void Fill(const std::string& subject, absl::StatusOr<Reply> answer);

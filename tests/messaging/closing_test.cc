@@ -2,6 +2,7 @@
 
 #include <future>
 #include <memory>
+#include <thread>
 
 #include "tests/messaging/bus.h"
 
@@ -31,6 +32,38 @@ TEST_P(Farewell, AgainGivesTheFirstResultAndALateCommitFails) {
   EXPECT_EQ(client.Close(absl::Milliseconds(10)).code(), Code::kDeadlineExceeded);
   EXPECT_EQ(client.Close(kLong).code(), Code::kDeadlineExceeded);
   EXPECT_FALSE(claim.Commit().ok());
+}
+
+TEST_P(Farewell, NoCallWaitsOutItsTimeoutBehindItsThreadsOwnClaim) {
+  const std::function<absl::Status(Client&)> calls[] = {
+      [](Client& client) { return client.Flush(kLong); },
+      [](Client& client) { return client.Close(kLong); },
+      [](Client& client) { return client.Drain(kLong); },
+      [](Client& client) { return client.Request("a", "", kLong).status(); },
+      [](Client& client) {
+        absl::Status status;
+        for (size_t i = 0; status.ok() && i < 1000; ++i)
+          status = client.Publish("a", Numbered(i, 8000), {.timeout = kLong});
+        return status;
+      }};
+  std::vector<std::jthread> threads;
+  for (const auto& call : calls) {
+    threads.emplace_back([&call, client = Connect()]() mutable {
+      const Claim claim = Must(client.ClaimPayload("a", 1));
+      const absl::Status status = call(client);
+      EXPECT_EQ(status.code(), Code::kFailedPrecondition);
+      EXPECT_THAT(status.ToString(), testing::HasSubstr("behind a Claim"));
+    });
+  }
+}
+
+TEST_P(Farewell, AFlushWaitsForTheClaimOfAnotherThread) {
+  Client client = Connect();
+  Claim claim = Must(client.ClaimPayload("a", 1));
+  auto flushed = std::async(std::launch::async, [&] { return client.Flush(kLong); });
+  EXPECT_EQ(flushed.wait_for(std::chrono::milliseconds(700)), std::future_status::timeout);
+  EXPECT_OK(claim.Commit());
+  EXPECT_OK(flushed.get());
 }
 
 TEST_P(Farewell, EndsASubscribeAndARequestThatWaitForABrokerThatIsAway) {

@@ -19,6 +19,7 @@ xrcbus_test(
     timeout = "long",
     srcs = [
         "farm.h",
+        "hopeless_test.cc",
         "jobs_test.cc",
         "keys_test.cc",
         "ledger.h",

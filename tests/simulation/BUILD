@@ -82,5 +82,6 @@ xrcbus_test(
         "//broker/routing",
         "//client:dispatcher",
         "//tests/support",
+        "//tests/support:stepped_connection",
     ],
 )

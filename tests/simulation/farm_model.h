@@ -12,7 +12,7 @@
 #include <vector>
 
 #include "broker/routing/router.h"
-#include "core/transport/client_transport.h"
+#include "tests/support/stepped_connection.h"
 
 namespace xrcbus::simulation {
 
@@ -34,7 +34,7 @@ class FarmBroker {
 };
 
 // Destroying it loses what is on its way, and detaches the session.
-class FarmConnection final : public core::ClientConnection {
+class FarmConnection final : public test::SteppedConnection {
  public:
   // Each direction has a lane for each stream, and one for control.
   static constexpr size_t kLanes = 2 * (kFarmShards + 1);
@@ -47,35 +47,17 @@ class FarmConnection final : public core::ClientConnection {
 
   bool Send(const proto::FrameHeader& header, std::string_view body,
             std::string_view tail) override;
-  void Post() override {}
   void SendControl(const proto::Control& message) override { requests_.push_back(message); }
   bool Poll(Receiver& receiver) override;
-  void Release(uint64_t /*buffer*/) override {}
-  std::shared_ptr<void> receive_memory() const override { return nullptr; }
-  void Arm() override {}
-  int wake_fd() const override { return -1; }
-  void TakeWakeUp() override {}
-  int event_fd() const override { return -1; }
-  absl::Status TakeEvents() override { return absl::OkStatus(); }
 
  private:
-  struct Lane final : core::Link {
-    bool Send(const proto::FrameHeader& header, std::string_view body,
-              std::string_view tail) override {
-      frames.emplace_back(proto::Bytes(header)).append(body).append(tail);
-      return true;
-    }
-    void Post() override {}
-    std::deque<std::string> frames;
-  };
-
   broker::Session& SessionOn(size_t shard) { return *broker_.shard(shard).Find(client_); }
   void Serve(const proto::Control& request);
 
   FarmBroker& broker_;
   const uint64_t client_;
-  std::array<Lane, kFarmShards> up_;
-  std::array<Lane, kFarmShards> down_;
+  std::array<test::FrameQueue, kFarmShards> up_;
+  std::array<test::FrameQueue, kFarmShards> down_;
   std::deque<proto::Control> requests_;
   std::deque<proto::Control> answers_;
   std::vector<std::string> arrived_frames_;
