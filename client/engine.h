@@ -116,6 +116,7 @@ class Engine {
   std::vector<OpenClaim> claims_;
   bool opened_by_claim_ = false;
   uint64_t reported_losses_ = 0;
+  uint64_t reported_refusals_ = 0;
 
   std::thread::id poller_;            // The last thread in Poll.
   std::optional<absl::Status> left_;  // What the first Close found.

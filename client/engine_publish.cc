@@ -206,11 +206,16 @@ absl::Status Engine::Flush(core::Time deadline) {
 
 absl::Status Engine::FlushLocked(core::Time deadline) {
   const uint64_t reported = reported_losses_;
+  const uint64_t refusals = reported_refusals_;
   burst_until_ = {};
   Publisher::FlushPoint point = session_.publisher().PointNow();
   XRCBUS_RETURN_IF_ERROR(WaitForBroker([&] { return session_.Flushed(point); }, deadline));
   reported_losses_ = session_.publisher().losses();
-  if (reported_losses_ == reported) return absl::OkStatus();
+  reported_refusals_ = session_.refusals();
+  if (reported_losses_ == reported) {
+    return reported_refusals_ == refusals ? absl::OkStatus()
+                                          : absl::PermissionDeniedError(session_.last_refusal());
+  }
   return absl::DataLossError(
       "the session with the broker ended, and some publishes may not have reached it");
 }

@@ -203,14 +203,21 @@ void Session::OnControl(const Control& message) {
     *terms_.welcome.mutable_may_publish() = message.rights().may_publish();
     OnRightsChanged();
   } else if (message.has_refused()) {
-    Announce(Event::Kind::kPublishesLost,
-             Cat("the broker dropped a message: ", core::ToStatus(message.refused())));
+    OnRefused(message.refused());
   } else if (message.has_farewell()) {
     had_farewell_ = true;
   } else if (message.has_error()) {
     may_reconnect_ = message.error().retry();
     connection_->Fail(core::ToStatus(message.error()));
   }
+}
+
+void Session::OnRefused(const proto::Refused& refused) {
+  if (refused.stream() >= terms_.welcome.streams()) return;
+  ++refusals_;
+  last_refusal_ = Cat("the broker dropped a message: ", core::ToStatus(refused.error()));
+  Announce(Event::Kind::kPublishesLost, last_refusal_);
+  credit_->Force(refused.stream(), proto::kRefusalSeen);
 }
 
 void Session::OnSubscribed(const proto::Subscribed& answer) {

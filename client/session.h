@@ -105,6 +105,9 @@ class Session final : public core::ClientConnection::Receiver {
   void OwnQueued(uint64_t ticket) { publisher_.Own(ticket); }
   // Whether all before `point` is acknowledged or lost. Asks the broker to acknowledge at once.
   bool Flushed(Publisher::FlushPoint& point);
+  // How often the broker has dropped a publish as not allowed, and its last reason.
+  uint64_t refusals() const { return refusals_; }
+  const std::string& last_refusal() const { return last_refusal_; }
   // Whether, with a baseline broker, a publish may be waiting for this client's own Poll.
   bool may_block_self() const { return credit_->may_block_self(); }
 
@@ -170,6 +173,7 @@ class Session final : public core::ClientConnection::Receiver {
   void Send(const proto::Control& message);
   void ReportConnection();
   void OnRightsChanged();
+  void OnRefused(const proto::Refused& refused);
   void OnSubscribed(const proto::Subscribed& answer);
   void OnHandover(const proto::Handover& handover);
   // `last` is the Welcome of the session that has ended.
@@ -238,6 +242,8 @@ class Session final : public core::ClientConnection::Receiver {
   std::optional<absl::StatusOr<std::string>> stats_;
   bool stats_wanted_ = false;
   ConsumersAnswer consumers_;  // While it is awaited.
+  uint64_t refusals_ = 0;
+  std::string last_refusal_;
   std::string store_trouble_;  // As last announced.
   core::Time store_trouble_at_;
 

@@ -32,6 +32,7 @@ inline constexpr uint8_t kReturnCredit = 8;  // Spend unused credit on empty fra
 inline constexpr uint8_t kConfirms = 16;
 inline constexpr uint8_t kDescribes =
     32;  // See descriptor.h. Only for a peer that has agreed to it.
+inline constexpr uint8_t kRefusalSeen = 128;  // The client has had the stream's `refused`.
 
 struct FrameHeader {
   FrameKind kind = FrameKind::kData;

@@ -5,7 +5,7 @@
 #include <string>
 #include <utility>
 
-#include "broker/common/reply_rights.h"
+#include "broker/common/reply_seal.h"
 #include "core/base/status.h"
 
 namespace xrcbus::broker {
@@ -18,9 +18,9 @@ absl::Status Malformed() {
   return absl::InvalidArgumentError("a record is malformed or too large");
 }
 
-// The broker may have forgotten the request, which is no fault of the peer's.
+// The requester's token may have been removed since, which is no fault of the peer's.
 bool IsLateAnswer(proto::Record record, const absl::Status& published) {
-  return absl::IsPermissionDenied(published) && !InboxOf(record.subject()).empty();
+  return absl::IsPermissionDenied(published) && ReadSeal(record.subject());
 }
 
 }  // namespace

@@ -51,7 +51,7 @@ inline absl::Status LocalSession::Prepare(
   if (!message.reply.empty()) {
     XRCBUS_RETURN_IF_ERROR(handle_->info().uplink ? core::CheckSubject(message.reply)
                                                   : core::CheckReply(message.reply));
-    if (restricted_) {
+    if (restricted_ || message.reply.size() > kLongestUnsealed) {
       XRCBUS_RETURN_IF_ERROR(shared_.broker.shards.replies().Check(*handle_->info().user,
                                                                    message.subject, message.reply));
     }

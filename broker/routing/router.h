@@ -137,6 +137,8 @@ class Router {
   void RouteChecked(Session& from, std::string_view records, const core::Blob& blob);
   void Dispatch(Session& from, const SubjectEntry& entry, proto::Record record,
                 const core::Blob& blob, bool simple);
+  void DispatchCopy(Session& from, const SubjectEntry& entry, proto::Record record,
+                    const core::Blob& blob);
   void ReadWallClock(size_t frame_bytes);
   // Null, and the publisher has failed, if that is no subject.
   const SubjectEntry* Admit(Session& from, std::string_view subject);
@@ -150,6 +152,8 @@ class Router {
   bool RouteDescriptor(Session& from, const proto::Described& described);
   bool MustWaitForLarge(Session& from, proto::Record head);  // True also if it has failed.
   bool RouteLarge(Session& from, const core::Blob& blob);
+  // For a message that is in no frame, by way of the store if that takes it.
+  bool RouteApart(Session& from, proto::Record record, const core::Blob& blob);
 
   // router_choice.cc
   bool MustWait(Session& from, const SubjectEntry& entry, proto::Record record);
@@ -163,15 +167,28 @@ class Router {
   uint32_t MarkExcluded();
 
   // router_rights.cc
-  // False if the publisher may not publish this. It is then dropped, or the publisher has failed.
+  // False if the publisher may not publish this. It is then dropped, unless the publisher has
+  // halted.
   bool Permit(Session& from, proto::Record record) {
     const bool plain = record.reply().empty() &&
                        (!from.restricted || from.info.user->MayPublish(record.subject()));
     return plain || PermitRequestOrAnswer(from, record);
   }
   bool PermitRequestOrAnswer(Session& from, proto::Record record);
-  // For the uncached entry: if it is in an inbox, takes out the matches of other users.
-  void KeepOnlyReaders(SubjectEntry& entry);
+  // For a record that cannot be tried again once it is let go of.
+  bool HaltsAt(Session& from, proto::Record record) {
+    return record.type() == proto::RecordType::kMessage && !Permit(from, record) && from.halted();
+  }
+  bool NeedsSeal(const Session& from, proto::Record record) const {
+    return !record.reply().empty() && shard_.limits.replies != nullptr &&
+           shard_.limits.replies->NeedsSeal(from.tag, record.reply());
+  }
+  // Routes a copy that has its seal. `rest_of_frame` bytes follow the request.
+  bool RouteRequest(Session& from, proto::Record request, bool large, size_t rest_of_frame);
+  // For the uncached entry: finds its matches, which in an inbox are only one user's.
+  void MatchUncached(SubjectEntry& entry);
+  // Dispatches a copy that has no seal.
+  void DispatchAnswer(Session& from, const SubjectEntry& entry, proto::Record answer, bool large);
 
   // router_store.cc
   enum class Admission { kTaken, kRouteNow, kWait };  // kWait also if the publisher has failed.
@@ -214,6 +231,9 @@ class Router {
   std::map<std::vector<uint64_t>, uint32_t> marks_;  // By the serial numbers that each excludes.
   uint32_t last_mark_ = 0;
   uint32_t uncached_reader_ = 0;  // The tag of the user whose inbox the uncached entry is in.
+  bool uncached_sealed_ = false;  // Its matches are those of its subject without the seal.
+  std::string request_copy_;      // Scratch, as is the next.
+  std::string answer_copy_;
   bool accepting_ = true;
   bool routing_ = true;
 

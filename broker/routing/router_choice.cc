@@ -83,6 +83,8 @@ bool Router::Distribute(Session& from, const SubjectEntry& entry, const Routed& 
       exclude(subscription);
     } else if (subscription.accepting()) {
       subscription.Offer(message);
+      if (subscription.behind() && &subscription.session() == &from)
+        from.own_copy_at = message.position;
       taken = true;
     }
   }

@@ -11,7 +11,7 @@ namespace xrcbus::broker {
 
 bool Router::MustWaitForLarge(Session& from, proto::Record head) {
   if (head.type() != proto::RecordType::kMessage) return false;
-  if (!Permit(from, head)) return from.failed();
+  if (!Permit(from, head)) return from.halted();
   const SubjectEntry* entry = Check(from, head);
   return entry == nullptr ||
          (commits_ != nullptr &&
@@ -23,7 +23,12 @@ bool Router::MustWaitForLarge(Session& from, proto::Record head) {
 bool Router::RouteLarge(Session& from, const core::Blob& blob) {
   const proto::Record record(blob.get());
   if (record.type() != proto::RecordType::kMessage) return true;
-  if (!Permit(from, record)) return !from.failed();
+  if (!Permit(from, record)) return !from.halted();
+  return NeedsSeal(from, record) ? RouteRequest(from, record, true, 0)
+                                 : RouteApart(from, record, blob);
+}
+
+bool Router::RouteApart(Session& from, proto::Record record, const core::Blob& blob) {
   std::string_view bytes = record.bytes();
   const Admission admission =
       commits_ == nullptr ? Admission::kRouteNow : Submit(from, bytes, blob);
@@ -49,6 +54,7 @@ bool Router::RouteFragment(Session& from, core::Unread& unread) {
     from.Fail(core::Cannot("read a large message back from the spool", upload.error()));
   if (waits) return false;
   const core::Blob blob = upload.Finish();
+  if (HaltsAt(from, proto::Record(blob.get()))) return false;
   from.upload.reset();
   return RouteLarge(from, blob);
 }
@@ -64,7 +70,8 @@ bool Router::RouteDescriptor(Session& from, const proto::Described& described) {
     return false;
   }
   const core::Blob blob = from.download != nullptr ? from.download->record() : nullptr;
-  if (from.download != nullptr && blob == nullptr) return false;
+  if (from.download != nullptr && (blob == nullptr || HaltsAt(from, proto::Record(blob.get()))))
+    return false;
   from.download.reset();
   from.confirmation.offset += head.size();
   return blob == nullptr || RouteLarge(from, blob);

@@ -73,7 +73,9 @@ bool Router::RouteRecords(Session& from, core::Unread& unread) {
       return false;
     }
     if (record.type() == proto::RecordType::kMessage && !Permit(from, record)) [[unlikely]] {
-      if (from.failed()) return false;
+      if (from.halted()) return false;
+    } else if (record.type() == proto::RecordType::kMessage && NeedsSeal(from, record)) {
+      if (!RouteRequest(from, record, false, unread.body.size() - record.size())) return false;
     } else if (record.type() == proto::RecordType::kMessage) {
       if (commits_ != nullptr) {
         const Admission admission = Submit(from, unread.body, nullptr);
@@ -90,7 +92,7 @@ bool Router::RouteRecords(Session& from, core::Unread& unread) {
     } else if (record.type() == proto::RecordType::kOnlyGroups && from.info.in_process) {
       from.only_groups = record.payload();
     } else if (record.type() == proto::RecordType::kBarrier && from.info.in_process) {
-      if (from.confirmation.waiting()) return false;
+      if (from.confirmation.waiting() || from.in_order.floor() < from.own_copy_at) return false;
       from.Append(record, nullptr);
     } else {
       NamePublisher(from, record, unread.body.size() - record.size());
@@ -133,6 +135,8 @@ const SubjectEntry* Router::Check(Session& from, proto::Record record) {
 [[gnu::always_inline]] inline void Router::Dispatch(Session& from, const SubjectEntry& entry,
                                                     proto::Record record, const core::Blob& blob,
                                                     bool simple) {
+  if (uncached_sealed_ && shard_.subjects.IsUncached(entry)) [[unlikely]]
+    return DispatchAnswer(from, entry, record, blob != nullptr);
   const Routed message = {record, blob, shard_.log.next(), shard_.log.time_ns()};
   bool taken = !entry.matches.empty();
   if (simple) [[likely]] {
@@ -153,6 +157,11 @@ const SubjectEntry* Router::Check(Session& from, proto::Record record) {
       record, blob,
       excluded_.empty() && !shard_.subjects.IsUncached(entry) ? Audience() : AudienceOf(entry));
   TrimLog();
+}
+
+void Router::DispatchCopy(Session& from, const SubjectEntry& entry, proto::Record record,
+                          const core::Blob& blob) {
+  Dispatch(from, entry, record, blob, false);
 }
 
 bool Router::RouteMessage(Session& from, proto::Record record, const core::Blob& blob) {
@@ -252,6 +261,11 @@ bool Router::RouteBatch(Session& from, proto::Record first, core::Unread& unread
     batch.ShareIn(shard_.frames.Take(),
                   leader->matches.empty() ? 0 : leader->matches[0]->spec().id);
   for (Follower* follower : leader->matches) AsSubscription(follower).Offer(batch);
+  if (!from.in_order.empty() && std::ranges::any_of(leader->matches, [&](Follower* each) {
+        return &AsSubscription(each).session() == &from;
+      })) [[unlikely]] {
+    from.own_copy_at = batch.position(batch.count() - 1);
+  }
   work_ += leader->matches.size();
   from.traffic.published += batch.count();
   from.traffic.published_bytes += payload_bytes;
@@ -265,7 +279,12 @@ bool Router::RouteBatch(Session& from, proto::Record first, core::Unread& unread
 void Router::Rematch(SubjectEntry& entry) {
   auto& matches = entry.matches;
   matches.resize(0);
-  shard_.followers.matcher().Match(entry.subject, matches);
+  entry.matched_at = shard_.followers.now();
+  if (shard_.subjects.IsUncached(entry)) {
+    MatchUncached(entry);
+  } else {
+    shard_.followers.matcher().Match(entry.subject, matches);
+  }
   std::ranges::sort(matches, [](const Follower* a, const Follower* b) {
     return std::forward_as_tuple(a->spec().queue, a->serial()) <
            std::forward_as_tuple(b->spec().queue, b->serial());
@@ -280,8 +299,6 @@ void Router::Rematch(SubjectEntry& entry) {
     });
   }
   if (shard_.store) entry.log = shard_.store->catalog().LogFor(entry.subject);
-  entry.matched_at = shard_.followers.now();
-  if (shard_.subjects.IsUncached(entry)) KeepOnlyReaders(entry);
   work_ += 8 * matches.size();
   shard_.subjects.Recharge(entry);
 }

@@ -111,7 +111,7 @@ uint32_t Router::CountRun(Session& from, std::string_view& rest, uint32_t log, b
   while (const std::optional<proto::Record> record =
              FirstMessage(rest, shard_.limits.max_payload)) {
     if (count == 0 || !record->reply().empty() || !proto::SameBytes(record->subject(), subject)) {
-      if (count > 0 && !Permit(from, *record)) break;
+      if (count > 0 && (NeedsSeal(from, *record) || !Permit(from, *record))) break;
       subject = record->subject();
       const SubjectEntry* entry = Check(from, *record);
       // Once it is synced it waits for nobody, so this is where subscribers slow a publisher.

@@ -53,6 +53,8 @@ void Session::Attach(Route route) {
   route_ = std::move(route);
   out.SetOneSided(route_->one_sided);
   moving = false;
+  if (refusal_ == Refusal::kSaid) refusal_ = Refusal::kUnsaid;  // It may have been lost.
+  if (refusal_ == Refusal::kUnsaid) shard_.RetryBy(shard_.now);
 }
 
 void Session::Detach() {
@@ -89,12 +91,13 @@ void Session::Fail(absl::Status reason) {
 }
 
 void Session::Refuse(std::string_view subject, absl::Status reason) {
-  // An answer to a request that the broker has forgotten is no fault of the responder's, and a
-  // client inside the broker has been checked already, against the rights before a reload.
-  if (!info.takes_refusals && !info.in_process && InboxOf(subject).empty())
-    return Fail(std::move(reason));
-  if (info.takes_refusals && attached() && !std::exchange(refusal_said_, true))
-    route_->refused(reason);
+  if (!info.takes_refusals) {
+    // An answer for a requester whose token has been removed is no fault of the responder's.
+    if (!ReadSeal(subject)) Fail(std::move(reason));
+  } else if (refusal_ == Refusal::kNone || refusal_ == Refusal::kUnsaid) {
+    refusal_ = attached() ? Refusal::kSaid : Refusal::kUnsaid;
+    if (attached()) route_->refused(shard_.limits.index, reason);
+  }
 }
 
 void Session::SetUser(std::shared_ptr<const User> user) {
@@ -110,6 +113,10 @@ void Session::OnHeader(const proto::FrameHeader& header) {
   }
   if (!tasks.empty()) Schedule();
   if (!had_room) shard_.RetryBy(shard_.now);
+  if ((header.flags & proto::kRefusalSeen) != 0 && refusal_ == Refusal::kSaid) {
+    refusal_ = Refusal::kSeen;
+    shard_.RetryBy(shard_.now);
+  }
   if ((header.flags & proto::kAckWanted) != 0) {
     ack_wanted_ = true;
     credit_due_ |= header.kind == proto::FrameKind::kCredit && in.next() > 0;
@@ -171,6 +178,7 @@ void Session::RetractDescriptors() {
 }
 
 void Session::FinishFrame() {
+  if (upload == nullptr) refusal_ = Refusal::kNone;
   if (!confirmation.HoldFrame()) Acknowledge();
 }
 
@@ -191,7 +199,7 @@ void Session::Acknowledge() {
   in.Acknowledge();
   // What waits is bounded by credit, so there is less credit when much waits.
   in.Grant(shard_.parked_bytes < shard_.limits.backlog_bytes / 4 ? shard_.limits.window : 1);
-  self_blocked_due_ = self_blocked_said_ = refusal_said_ = false;
+  self_blocked_due_ = self_blocked_said_ = false;
   Touch();
 }
 

@@ -46,8 +46,8 @@ struct Route {
   std::function<void(proto::Record request)> no_responders;
   // The client has broken the protocol or exceeded its rights.
   std::function<void(absl::Status)> fail;
-  // With `takes_refusals`: a publish has been dropped.
-  std::function<void(const absl::Status&)> refused;
+  // With `takes_refusals`: a publish on this stream is to be dropped.
+  std::function<void(size_t stream, const absl::Status&)> refused;
   core::OneSided* one_sided = nullptr;  // If both ends have agreed to descriptors.
 };
 
@@ -77,6 +77,11 @@ class Session final : public Task {
   bool failed() const { return failed_; }
   // The client has published on `subject` beyond its rights. That message is dropped, or it fails.
   void Refuse(std::string_view subject, absl::Status reason);
+  // After Refuse: the stream cannot go past that message. An acknowledgement could overtake the
+  // refusal, and pass for success, so the stream waits until the client says that it has had it.
+  bool halted() const {
+    return failed_ || refusal_ == Refusal::kUnsaid || refusal_ == Refusal::kSaid;
+  }
   // The same user, with the rights that a reload has given it.
   void SetUser(std::shared_ptr<const User> user);
 
@@ -161,6 +166,8 @@ class Session final : public Task {
   TaskQueue tasks{this};
   Scan in_order;     // Stops when any of its subscriptions is full.
   Scan independent;  // Goes on without those that are.
+  // The position of its last message that waits in the log for one of its own subscriptions.
+  uint64_t own_copy_at = 0;
   Pace pace;
   core::Time progress_at;  // When the client last handled anything.
   absl::flat_hash_map<uint32_t, std::unique_ptr<Subscription>> subscriptions;
@@ -197,7 +204,8 @@ class Session final : public Task {
   std::vector<std::function<void()>> when_flowing_;
   core::Ring<Parked> parked_;
   bool failed_ = false;
-  bool refusal_said_ = false;  // For the present frame.
+  // For the present frame, or large message.
+  enum class Refusal : uint8_t { kNone, kUnsaid, kSaid, kSeen } refusal_ = Refusal::kNone;
   bool credit_due_ = false;
   bool ack_wanted_ = false;  // Until all that has arrived is acknowledged.
   bool self_blocked_due_ = false;

@@ -43,7 +43,7 @@ absl::StatusOr<std::unique_ptr<SessionHandle>> SessionHandle::Open(const Context
 
 SessionHandle::~SessionHandle() {
   for (const auto& [id, entry] : subscriptions_) {
-    if (!info_.uplink) clients_.interest().Remove(entry.spec->pattern, entry.spec->queue);
+    ShowInterest(*entry.spec, false);
   }
   Detach();
   context_.shards.Broadcast(CloseSession{info_.id, abandoned_});
@@ -132,10 +132,8 @@ absl::StatusOr<SessionHandle::Placement> SessionHandle::Subscribe(const Subscrip
     const size_t bytes = MemoryOf(spec, placement.shards.size());
     if (!memory_.HasRoom(bytes)) return memory_.Refusal("a subscription");
     ReplyRights::Claim inbox;
-    if (info_.user != Access::Anyone()) {
-      XRCBUS_ASSIGN_OR_RETURN(inbox,
-                              context_.shards.replies().ClaimInbox(*info_.user, spec.pattern));
-    }
+    if (info_.user != Access::Anyone())
+      inbox = context_.shards.replies().ClaimInbox(*info_.user, spec.pattern);
     auto shared = std::make_shared<SubscriptionSpec>(spec);
     if (!spec.consumer.empty()) {
       XRCBUS_ASSIGN_OR_RETURN(shared->hold,
@@ -143,7 +141,7 @@ absl::StatusOr<SessionHandle::Placement> SessionHandle::Subscribe(const Subscrip
     }
     subscriptions_[spec.id] = {std::move(shared), placement, core::MemoryLease(memory_, bytes),
                                std::move(inbox)};
-    if (!info_.uplink) clients_.interest().Add(spec.pattern, spec.queue);
+    ShowInterest(spec, true);
     CountSubscriptions();
   }
   const Entry& entry = subscriptions_[spec.id];
@@ -165,7 +163,7 @@ void SessionHandle::Unsubscribe(uint32_t id, const std::map<size_t, LastWord>& w
   const auto node = subscriptions_.extract(id);
   if (node.empty()) return;
   const auto& [spec, placement, memory, inbox] = node.mapped();
-  if (!info_.uplink) clients_.interest().Remove(spec->pattern, spec->queue);
+  ShowInterest(*spec, false);
   CountSubscriptions();
   for (size_t i = placement.shards.first; i < placement.shards.end; ++i) {
     // With no word from the client, its handler may have seen all that was sent.
@@ -189,6 +187,17 @@ void SessionHandle::Drain(uint32_t id) {
   const core::Sharding::Range shards = found->second.placement.shards;
   for (size_t i = shards.first; i < shards.end; ++i)
     context_.shards[i].Post(DrainSubscription{info_.id, id});
+}
+
+void SessionHandle::ShowInterest(const SubscriptionSpec& spec, bool wanted) {
+  if (info_.uplink) return;
+  Interest& interest = clients_.interest();
+  const auto show = [&](const std::string& pattern) {
+    wanted ? interest.Add(pattern, spec.queue) : interest.Remove(pattern, spec.queue);
+  };
+  show(spec.pattern);
+  if (info_.user == Access::Anyone()) return;
+  if (const std::string sealed = SealedPattern(spec.pattern); !sealed.empty()) show(sealed);
 }
 
 void SessionHandle::CountSubscriptions() {

@@ -72,6 +72,8 @@ class SessionHandle {
       : context_(context), clients_(context.clients), info_(std::move(info)), memory_(pool) {}
   absl::Status Check(const SubscriptionSpec& spec) const;
   bool MaySubscribe(std::string_view pattern) const;
+  // Tells the uplink, if there is one.
+  void ShowInterest(const SubscriptionSpec& spec, bool wanted);
   void CountSubscriptions();
   void SetConsumersConnected(bool connected);
 

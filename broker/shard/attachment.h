@@ -9,6 +9,7 @@
 #include <string_view>
 #include <utility>
 
+#include "broker/common/reply_seal.h"
 #include "broker/shard/shard.h"
 
 namespace xrcbus::broker {
@@ -28,8 +29,11 @@ class Shard::Attachment final : public core::StreamEnd {
          .credit = binding_.link,
          .no_responders =
              [this](proto::Record request) {
+               const std::optional<Sealed> sealed = ReadSeal(request.reply());
+               const bool own = sealed && sealed->requester == session_->tag;
                proto::Control message;
-               message.mutable_no_responders()->set_reply(std::string(request.reply()));
+               message.mutable_no_responders()->set_reply(
+                   std::string(own ? sealed->reply : request.reply()));
                message.mutable_no_responders()->set_subject(std::string(request.subject()));
                path_.Send(message);
              },
@@ -38,9 +42,10 @@ class Shard::Attachment final : public core::StreamEnd {
                owner.Post(SessionOwner::SessionFailed{path_.epoch, std::move(reason)});
              },
          .refused =
-             [this](const absl::Status& reason) {
+             [this](size_t stream, const absl::Status& reason) {
                proto::Control message;
-               core::SetError(*message.mutable_refused(), reason);
+               message.mutable_refused()->set_stream(stream);
+               core::SetError(*message.mutable_refused()->mutable_error(), reason);
                path_.Send(message);
              },
          .one_sided = binding_.one_sided.get()});

@@ -50,7 +50,7 @@ class ShardSet {
   uint64_t broker_id_ = run_id_;
   const core::Sharding sharding_;
   const std::unique_ptr<MemoryPools> pools_;
-  const std::unique_ptr<ReplyRights> replies_ = std::make_unique<ReplyRights>();
+  const std::unique_ptr<ReplyRights> replies_ = std::make_unique<ReplyRights>(sharding_);
   std::unique_ptr<SpoolDisk> spool_;  // Null with none.
   std::unique_ptr<disk::Store> store_;
   absl::Status open_status_;  // Of those two.

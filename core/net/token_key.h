@@ -4,7 +4,11 @@
 #ifndef XRCBUS_CORE_NET_TOKEN_KEY_H_
 #define XRCBUS_CORE_NET_TOKEN_KEY_H_
 
+#include <openssl/types.h>
+
 #include <cstddef>
+#include <cstdint>
+#include <memory>
 #include <string>
 #include <string_view>
 
@@ -40,6 +44,17 @@ class TokenKey {
   std::string id_;
   std::string tls_key_;
   std::string proof_key_;
+};
+
+// Gives short MACs under a key from a token, with no setup for each. For one thread at a time.
+class SealKey {
+ public:
+  explicit SealKey(std::string_view token);
+
+  uint64_t Of(std::string_view text);
+
+ private:
+  std::unique_ptr<EVP_MAC_CTX, void (*)(EVP_MAC_CTX*)> context_;
 };
 
 // Takes a time that does not depend on how much of `offered` is right.

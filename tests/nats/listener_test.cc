@@ -401,5 +401,16 @@ TEST(Service, SaysWhyItCannotStart) {
   EXPECT_EQ(url_error("nats-leaf://[::1]"), "");
 }
 
+TEST(Flush, FollowsAClientsOwnMessagesWhileItCatchesUp) {
+  Bus bus;
+  Peer peer = Peer::Connect(bus.nats_port());
+  // More than the sockets and the broker hold for a subscriber that does not read.
+  constexpr size_t kMessages = 3000;
+  std::string burst = "SUB a 1\r\n";
+  for (size_t i = 0; i < kMessages; ++i) burst += Pub("a", std::string(8000, 'x'));
+  EXPECT_EQ(peer.Exchange(burst).size(), kMessages);
+  EXPECT_EQ(peer.Exchange(burst + Pub("a", std::string(100'000, 'x'))).size(), kMessages + 1);
+}
+
 }  // namespace
 }  // namespace xrcbus::test

@@ -86,22 +86,51 @@ TEST_P(Replies, StayPrivateInTheMiddleOfABurst) {
   EXPECT_TRUE(PollUntil(ann, [&] { return anns.size() == 100; }));
 }
 
-TEST_P(Replies, AreTheirOwnUsersToReplayAndItsInboxIsNobodyElses) {
+TEST_P(Replies, AreOnlyTheirOwnUsersToReplay) {
   Client ann = Login("ann");
   Must(ann.Publish("ask", "1", {.reply = "_INBOX.a.1"}));
   Must(ann.Flush(kWait));
   ASSERT_EQ(ann.Close(kWait), absl::OkStatus());
-  for (const char* user : {"bob", "admin"}) {
-    EXPECT_THAT(Login(user).Subscribe("_INBOX.a.*", [](const Message&) {}).status().ToString(),
-                HasSubstr("another user's"));
-    EXPECT_THAT(NatsLogin(user).Exchange("SUB _INBOX.a.1 1\r\n"),
-                ElementsAre(StartsWith("-ERR 'Permissions Violation for Subscription")));
-  }
   Client again = Login("ann");
   Lines replayed;
   Watch(again, "_INBOX.a.*", replayed, {.from = From::kStart});
   ASSERT_TRUE(PollUntil(again, [&] { return !replayed.empty(); }));
   EXPECT_THAT(replayed, ElementsAre("_INBOX.a.1|secret 1"));
+  for (const char* user : {"bob", "admin"}) {
+    Client other = Login(user);
+    Lines others;
+    Watch(other, "_INBOX.a.*", others, {.from = From::kStart});
+    Must(other.Publish("ask", user, {.reply = "_INBOX.a.1"}));
+    ASSERT_TRUE(PollUntil(other, [&] { return !others.empty(); }));
+    EXPECT_THAT(others, ElementsAre(std::string("_INBOX.a.1|secret ") + user));
+  }
+}
+
+TEST_P(Replies, SayThatNobodyResponds) {
+  EXPECT_TRUE(absl::IsNotFound(Login("ann").Request("ann.nobody", "", kWait).status()));
+  Peer nats =
+      Peer::Connect(bus_.nats_port(), R"("auth_token":"ann","headers":true,"no_responders":true)");
+  nats.Send("SUB _INBOX.n.1 1\r\nPUB ann.nobody _INBOX.n.1 0\r\n\r\n");
+  EXPECT_THAT(nats.Next(), StartsWith("HMSG _INBOX.n.1 1 "));
+}
+
+TEST_P(Replies, ThatTheBrokerDropsFailTheNextFlushAndNoOther) {
+  App admin(bus_, {.token = "admin"});
+  admin.Record("orders");
+  Lines expected;
+  for (int round = 0; round < 10; ++round) {
+    for (const size_t size : {1, 100'000}) {
+      // It has had a request, so only the broker can tell that this answers none.
+      Must(Login("bob").Request("ask", "", kWait));
+      Must(service_->Publish("_INBOX.a.1", std::string(size, 'x')));
+      Must(service_->Publish("orders", "after"));
+      EXPECT_THAT(service_->Flush(kWait).ToString(),
+                  HasSubstr("PERMISSION_DENIED: the broker dropped a message: not allowed"));
+      service_.Publish("orders", "alone");
+      expected.insert(expected.end(), {"orders|after", "orders|alone"});
+    }
+  }
+  EXPECT_EQ(admin.Await(expected.size()), expected);
 }
 
 TEST_P(Replies, WaitForAReaderThatIsBehindAndForNoOther) {
@@ -139,9 +168,10 @@ TEST_P(Replies, GoOnlyWhereTheRequesterCouldPublishItself) {
   Watch(ann, "_INBOX.a.*", anns);
   Watch(ann, "ann.answers", anns);
   Client bob = Login("bob");
+  Lines bobs;
+  Watch(bob, "_INBOX.a.*", bobs);
   Must(bob.Publish("ask", "forged", {.reply = "_INBOX.a.1"}));
-  ASSERT_TRUE(PollUntil(bob, [&] { return !events_.empty(); }));
-  EXPECT_THAT(events_, ElementsAre(HasSubstr("not allowed to ask for an answer on")));
+  ASSERT_TRUE(PollUntil(bob, [&] { return !bobs.empty(); }));
 
   // The service has no right there, but was asked to answer there.
   Must(ann.Publish("ask", "1", {.reply = "ann.answers"}));
@@ -163,8 +193,8 @@ TEST_P(Replies, CannotBeGivenByAUserThatWasNotAsked) {
     const uint64_t published = bus_.broker().GetStats().traffic.published;
     RawPeer raw(bus_.address(), kind);
     ASSERT_EQ(raw.LogIn("service"), absl::OkStatus());
-    raw.Publish("_INBOX.a.1");
-    raw.Publish("orders");  // Its session goes on.
+    raw.Publish("_INBOX.a.1.~" + std::string(28, '1'));  // As for a user that has been removed.
+    raw.Publish("orders");                               // Its session goes on.
     ASSERT_TRUE(Eventually([&] { return bus_.broker().GetStats().traffic.published > published; }));
   }
   Must(ann.Publish("ask", "1", {.reply = "_INBOX.a.2"}));
