@@ -84,7 +84,7 @@ class NatsServer {
     std::string leafnodes;  // and of the leafnodes block in that.
   };
 
-  // Debian's, unless --test_env=XRCBUS_NATS_SERVER=PATH names another.
+  // Debian's, unless `tools/test --nats-server PATH` names another.
   static std::string Program();
 
   // Returns once it is ready. It may be started again, on the same ports.

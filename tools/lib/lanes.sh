@@ -28,7 +28,7 @@ chosen_suites() { if [[ ${targets[*]} == //... ]]; then suites except "$1"; else
 bazel_tests() {
   local events=$report/events.json status=0 file
   bazel test --keep_going --build_tests_only --nocache_test_results --test_timeout=300,600,1200,3600 \
-    "--build_event_json_file=$events" "$@" || status=$?
+    ${nats_server:+"--test_env=XRCBUS_NATS_SERVER=$nats_server"} "--build_event_json_file=$events" "$@" || status=$?
   jq -r '.testResult.testActionOutput[]? | select(.name == "test.xml") | .uri' "$events" |
     while read -r file; do
       install -D -m 644 "${file#file://}" "$report/${file##*/testlogs/}"
