@@ -4,6 +4,7 @@
 #include <chrono>
 #include <utility>
 
+#include "broker/common/reply_seal.h"
 #include "core/base/status.h"
 #include "core/base/text.h"
 #include "nats/encoder.h"
@@ -50,7 +51,8 @@ absl::Status LeafConnection::OnIntroduced() {
   return absl::OkStatus();
 }
 
-void LeafConnection::OnJoined() {
+void LeafConnection::Begin() {
+  if (!open()) return;
   output().Append(Cat("LS+ ", kLoopPrefix, context().server_id, "\r\n"));
   if (server().MayImport(kLossSubject)) output().Append(Cat("LS+ ", kLossSubject, "\r\n"));
   local_.emplace(context(), server(), subscription_memory());
@@ -59,7 +61,6 @@ void LeafConnection::OnJoined() {
   going_up_.unreported = going_up_.unreported || context().broker.GetStats().traffic.published > 0;
   ReportLosses(core::Now());
   Schedule();
-  on_joined_();
 }
 
 bool LeafConnection::HandleTraffic(const Op& op) {
@@ -179,6 +180,9 @@ void LeafConnection::Export(const broker::LocalClient::Piece& piece) {
   const std::string_view subject = record.subject();
   Subjects subjects = {remote_.Route(subject.substr(0, proto::FindStoredSubject(subject))),
                        record.reply()};
+  // A request from the cluster that is passed back to it has no use for this broker's seal.
+  if (const auto sealed = broker::ReadSeal(subjects.reply); sealed && sealed->requester == 0)
+    subjects.reply = sealed->reply;
   // A delivery from the cluster goes back only as a job that a local queue group hands on.
   if (proto::HasStoredSubject(subjects.reply)) {
     std::string_view stored;

@@ -32,6 +32,8 @@ class LeafConnection final : public ServerConnection {
   LeafConnection(Context& context, core::Socket socket, ServerTrust trust, bool after_outage,
                  std::function<void()> on_joined, OnFinished on_finished);
 
+  // After `on_joined`: until this, it sends neither interest nor messages.
+  void Begin();
   bool has_interest_news() const {
     return local_ && !output_was_full_ && !output().unfinished() && local_->has_news();
   }
@@ -52,7 +54,7 @@ class LeafConnection final : public ServerConnection {
   };
 
   absl::Status OnIntroduced() override;
-  void OnJoined() override;
+  void OnJoined() override { on_joined_(); }
   bool HandleTraffic(const Op& op) override;
   bool Deliver() override;
   void AfterWrite(core::Time now) override;
@@ -76,7 +78,7 @@ class LeafConnection final : public ServerConnection {
   absl::Status over_limit_;                      // Why the broker has given up on that client.
   const SubjectFilter imports_;
   RemoteInterest remote_;
-  std::optional<LocalInterest> local_;  // While it is joined and open.
+  std::optional<LocalInterest> local_;  // From Begin, while it is open.
   bool output_was_full_ = false;
   // By position, the queue groups of messages whose last copy is still to come.
   absl::flat_hash_map<uint64_t, std::vector<std::string>> groups_so_far_;

@@ -52,6 +52,10 @@ struct Options {
 
   // With a certificate the listener requires TLS. The uplink needs these to speak TLS at all.
   std::shared_ptr<const core::Certificates> certificates;
+  // Lets the uplink join a server beyond loopback that has no TLS.
+  bool allow_plaintext = false;
+  // After a move to another server, how long the uplink waits for the last one to drop its link.
+  core::Duration eviction_wait = std::chrono::seconds(2);
 
   // Whether there is anything to start.
   bool enabled() const { return !listen.empty() || !uplinks.empty(); }

@@ -32,7 +32,8 @@ absl::StatusOr<std::vector<core::Address>> Resolve(const std::string& url) {
 Uplink::Uplink(Context& context)
     : Task(context.loop),
       context_(context),
-      stale_links_(context, [this] { connection_->LoseComingDown(); }),
+      stale_links_(context, {.on_clear = [this] { Begin(); },
+                             .on_ended = [this] { connection_->LoseComingDown(); }}),
       jitter_(core::RandomNumber()) {
   Schedule();
 }
@@ -67,14 +68,15 @@ void Uplink::Run(core::Time now) {
   }
 }
 
-void Uplink::OnJoined() {
+void Uplink::Begin() {
+  if (connection_ended_) return;
+  connection_->Begin();
   const ServerInfo& server = connection_->server();
   context_.release = ReleaseThrough(server.version);
   context_.broker.Count("nats_uplink_connects");
   context_.Log(LogLevel::kInfo, "uplink",
                Cat("uplink joined NATS server ", core::Quote(server.name), " at ",
                    connection_->address().ToString()));
-  stale_links_.OnJoined(server);
 }
 
 void Uplink::OnConnectionEnded(core::Time now) {
@@ -144,7 +146,8 @@ void Uplink::DialNextAddress() {
   if (std::ranges::count(context_.options.uplinks, server_) > 0)
     trust = {ParseUplinkUrl(server_)->host, server_.starts_with(kTlsScheme)};
   connection_ = std::make_unique<LeafConnection>(
-      context_, *std::move(socket), std::move(trust), had_outage_, [this] { OnJoined(); },
+      context_, *std::move(socket), std::move(trust), had_outage_,
+      [this] { stale_links_.OnJoined(connection_->server()); },
       [this](Connection&) {
         connection_ended_ = true;
         Schedule();

@@ -37,7 +37,7 @@ class Uplink final : public core::EventLoop::Task {
 
  private:
   void Run(core::Time now) override;
-  void OnJoined();
+  void Begin();
   void OnConnectionEnded(core::Time now);
   void NextServer(core::Time now);
   void TakeAddresses();

@@ -178,9 +178,10 @@ TEST_F(Failover, ALinkIsLeftHalfOpen) {
   AwaitFeeds();
   // The broker hears nothing more, and goes to another server. The first sees no end.
   relays_[0]->Freeze();
-  ASSERT_TRUE(left_->bus.CounterReaches("nats_uplink_replaced_links", 1)) << left_->bus.log();
-  AwaitFeeds();
+  ASSERT_TRUE(left_->bus.CounterReaches("nats_uplink_connects", 2)) << left_->bus.log();
   ExpectEveryJobDone();
+  EXPECT_EQ(left_->bus.Counter("nats_uplink_replaced_links"), 1);
+  AwaitFeeds();
 
   // Now the brokers' ends are reset, and they come back to the same servers.
   const uint64_t connects = right_->bus.Counter("nats_uplink_connects");

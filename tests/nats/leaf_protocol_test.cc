@@ -4,6 +4,7 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
+#include <chrono>
 #include <string>
 #include <thread>
 
@@ -13,6 +14,7 @@
 namespace xrcbus::test {
 namespace {
 
+using namespace std::chrono_literals;
 using core::Cat;
 using ::testing::ElementsAre;
 using ::testing::HasSubstr;
@@ -139,7 +141,7 @@ TEST_F(LeafProtocol, OnlyImportedSubjectsAndAnswersAreAskedFor) {
 TEST_F(LeafProtocol, AServerThatStillHasTheOldLinkIsVisitedAndThenThereIsAGap) {
   Port other;
   other.Listen();
-  Start({.uplinks = {"nats-leaf://" + other.address()}});
+  Start({.uplinks = {"nats-leaf://" + other.address()}, .eviction_wait = 0s});
   Peer first = Join(R"("server_id":"A")");
   const std::string identity = connect_;
   first.Close();
@@ -158,6 +160,55 @@ TEST_F(LeafProtocol, AServerThatStillHasTheOldLinkIsVisitedAndThenThereIsAGap) {
   EXPECT_TRUE(app_->Sees("gap ?"));
   EXPECT_EQ(bus_->Counter("nats_uplink_replaced_links"), 1);
   EXPECT_EQ(bus_->Counter("nats_uplink_drops"), 1);
+}
+
+// The broker leaves server A, which is then out of reach for a moment, and is accepted by B.
+class Moving : public ScriptedHub {
+ protected:
+  Peer Move(core::Duration eviction_wait) {
+    other_.Listen();
+    Start({.uplinks = {"nats-leaf://" + other_.address()}, .eviction_wait = eviction_wait});
+    app_->Record("job", "q");
+    Join(R"("server_id":"A")").Close();
+    port_.Accept().Close();
+    Peer second = other_.Accept();
+    second.Send(Info(other_, R"("server_id":"B")"));
+    EXPECT_THAT(second.Next(), ::testing::StartsWith("CONNECT {"));
+    EXPECT_EQ(second.Next(/*return_pings=*/true), "PING");
+    second.Send("PONG\r\n");
+    return second;
+  }
+
+  Port other_;
+};
+
+TEST_F(Moving, TheUplinkIsBackOnlyWhenTheFormerServerHasLetGo) {
+  Peer second = Move(kPatience);
+  Peer visit = port_.Accept();
+  EXPECT_THAT(second.Exchange(), IsEmpty());
+  EXPECT_EQ(bus_->Counter("nats_uplink_connects"), 1);
+  visit.Send(Info(port_, R"("server_id":"A")"));
+  visit.ReadToEnd();
+  while (second.Next() != "LS+ job q 1") continue;
+  EXPECT_EQ(second.Next(), kLossNotice);
+  EXPECT_TRUE(bus_->CounterReaches("nats_uplink_connects", 2));
+  EXPECT_EQ(bus_->Counter("nats_uplink_replaced_links"), 1);
+}
+
+TEST_F(Moving, ASilentFormerServerIsNotWaitedForLongAndItsEndIsAGap) {
+  Peer second = Move(10ms);
+  while (second.Next() != "LS+ job q 1") continue;
+  ASSERT_TRUE(bus_->Logs("may go to the earlier uplink"));
+  second.Exchange("LMSG job | q 1\r\n1\r\n");
+  ASSERT_TRUE(app_->Sees("job|1"));
+  const size_t before = app_->recorded().size();
+  // It has restarted.
+  for (int visits = 0; visits < 16; ++visits) {
+    Peer visit = port_.Accept();
+    visit.Send(Info(port_, R"("server_id":"A2")"));
+    visit.ReadToEnd();
+  }
+  EXPECT_EQ(app_->Await(before + 1).back(), "gap ?");
 }
 
 TEST_F(LeafProtocol, TheNoticeOfALossIsRepeatedWhenOtherBrokersComeIntoView) {
