@@ -24,7 +24,8 @@ std::unique_ptr<core::BrokerTransport> MakeRdma(const Options& options,
                                            .max_clients = options.max_clients,
                                            .path = options.path,
                                            .local_group = options.local_group,
-                                           .carries_data = options.allow_rc};
+                                           .carries_data = options.allow_rc,
+                                           .large_bytes = options.large_bytes};
   return options.allow_xrc ? xrc::MakeBrokerTransport(context, rdma)
                            : rc_fallback::MakeBrokerTransport(context, rdma);
 }

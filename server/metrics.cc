@@ -49,6 +49,8 @@ constexpr Metric<Stats> kBrokerMetrics[] = {
     {"protocol_errors_total", &Stats::protocol_errors, "Connections ended for bad input."},
     {"registered_bytes", &Stats::registered_bytes, "Memory registered with RDMA devices."},
     {"channel_repairs_total", &Stats::channel_repairs, "Repairs of XRC host channels."},
+    {"payloads_fetched_total", &Stats::payloads_fetched, "Payloads read from publishers' memory."},
+    {"payloads_served_total", &Stats::payloads_served, "Payloads that subscribers have read."},
     {"redelivered_messages_total", &Stats::redelivered, "Jobs that were delivered again."},
     {"dead_letters_total", &Stats::dead_letters, "Jobs that failed too often, and were given up."},
     {"expired_requests_total", &Stats::expired_requests,

@@ -289,6 +289,9 @@ std::vector<Setting> MakeSettings() {
   add("reassembly", Size(&Broker::reassembly_bytes), "Large messages that are still arriving");
   add("subscription-memory", Size(&Broker::subscription_bytes), "Subscriptions and their index");
   add("gateway-memory", Size(&Broker::gateway_bytes), "Buffers of NATS clients and older peers");
+  add("large-memory", Size(&Broker::large_bytes),
+      "Registered memory, on each device, that large messages are read into. 0 sends them in "
+      "frames");
   add("spool", Size(&Broker::spool_bytes),
       "Disk for subscribers that are behind, or half of what is free if that is less. When it is "
       "full, their publishers wait");

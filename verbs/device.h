@@ -54,6 +54,12 @@ class Device {
     constexpr unsigned kType2 = IBV_DEVICE_MEM_WINDOW_TYPE_2A | IBV_DEVICE_MEM_WINDOW_TYPE_2B;
     return (attr_.device_cap_flags & kType2) != 0 && attr_.max_mw > 0;
   }
+  // Linux's Soft-RoCE checks a READ against the bounds of the region, and not of the window. So
+  // there a window is safe only over a region that holds nothing which the peer may not see.
+  bool has_bounded_windows() const {
+    constexpr uint32_t kSoftRoceVendor = 0xffffff;
+    return has_windows() && attr_.vendor_id != kSoftRoceVendor;
+  }
   // iWARP has no RNR retry: a send that finds no receive posted ends the connection.
   bool is_iwarp() const { return IsIwarp(context_); }
   const ibv_device_attr& attributes() const { return attr_; }

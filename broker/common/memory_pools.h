@@ -36,6 +36,7 @@ class MemoryPools {
     stats.pools["retain"] = {.limit = options_.retain_bytes, .cache = true};
     stats.pools["subject-cache"] = {.limit = options_.subject_cache_bytes, .cache = true};
     stats.pools["conflation"] = {.limit = options_.conflation_bytes};
+    stats.pools["large-memory"] = {.limit = options_.large_bytes, .cache = true};
     stats.pools[reassembly.name()] = {.limit = reassembly.limit()};
     for (const core::MemoryPool* pool : {&subscriptions, &gateway})
       stats.pools[pool->name()] = {.used = pool->used(), .limit = pool->limit()};

@@ -92,6 +92,7 @@ void CheckMemory(const Options& options, Checker& check) {
   check.Range("--subscription-memory", Size, options.subscription_bytes, Options::kMiB, kTiB);
   check.Range("--spool", Size, options.spool_bytes, 0, 256 * kTiB);
   check.Range("--gateway-memory", Size, options.gateway_bytes, Options::kMiB, kTiB);
+  check.Range("--large-memory", Size, options.large_bytes, 0, kTiB);
   const auto holds_a_payload = [&](std::string_view flag, size_t bytes) {
     check.Require(bytes >= options.max_payload, flag,
                   Cat("is ", Size(bytes), ", too small for one message of --max-payload (",

@@ -87,6 +87,9 @@ struct Options {
   std::string data_directory;             // Empty keeps nothing on disk.
   size_t data_bytes = kDefaultStoreSize;  // For each store whose max_size is zero.
   std::vector<StoreOptions> stores;       // With none, one store has every subject.
+
+  // On each device, registered as needed for large messages. Zero sends them all in frames.
+  size_t large_bytes = 512 * kMiB;
 };
 
 // The credit that each of a client's streams starts with.

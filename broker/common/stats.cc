@@ -118,6 +118,8 @@ std::string ToJson(const Stats& stats) {
   object["queue_pairs"]["xrc_send"] = stats.xrc_send_queue_pairs;
   object["queue_pairs"]["xrc_recv"] = stats.xrc_recv_queue_pairs;
   object["registered_bytes"] = stats.registered_bytes;
+  object["payloads_fetched"] = stats.payloads_fetched;
+  object["payloads_served"] = stats.payloads_served;
   object["retained_bytes"] = stats.retained_bytes;
   object["backlog_bytes"] = stats.backlog_bytes;
   object["spool_bytes"] = stats.spool_bytes;

@@ -14,6 +14,13 @@ constexpr size_t kRetryWork = 32768;
 constexpr size_t kTaskUnits = 4096;
 constexpr size_t kRemovals = 256;
 
+// For a publisher whose frame could not be routed. The time that a payload is being read is no
+// stall.
+void CountStall(Session& session) {
+  const bool held_back = session.download == nullptr;
+  if (!std::exchange(session.held_back, held_back) && held_back) ++session.traffic.credit_stalls;
+}
+
 }  // namespace
 
 Router::~Router() {
@@ -153,7 +160,8 @@ void Router::OnFrame(Session& session, const proto::Frame& frame) {
   }
   if (session.parked() == nullptr) {
     if (RouteFrame(session, unread)) return session.FinishFrame();
-    if (session.download == nullptr) ++session.traffic.credit_stalls;
+    session.held_back = false;
+    CountStall(session);
     waiting_.push_back(&session);
   }
   session.Park(unread, frame.header.sequence);
@@ -200,6 +208,7 @@ void Router::RetryWaiting() {
     } else if (shard_.log.last() == before) {
       work_ = std::min(work_, enough - 1);  // Or the shard might ask for ever, and never sleep.
     }
+    if (!finished) CountStall(session);
     const bool stays = session.parked() != nullptr;
     if (stays) waiting_.push_back(&session);
     fruitless = finished ? 0 : fruitless + 1;

@@ -74,7 +74,10 @@ bool Router::RouteDescriptor(Session& from, const proto::Described& described) {
     return false;
   from.download.reset();
   from.confirmation.offset += head.size();
-  return blob == nullptr || RouteLarge(from, blob);
+  if (blob == nullptr || RouteLarge(from, blob)) return true;
+  from.confirmation.offset -=
+      head.size();  // Its rights have gone meanwhile, and it is tried again.
+  return false;
 }
 
 }  // namespace xrcbus::broker

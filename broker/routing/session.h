@@ -175,7 +175,8 @@ class Session final : public Task {
   // Whether it is in ShardState::dirty, and in the router's list of those owed an acknowledgement.
   bool dirty = false;
   bool owed = false;
-  bool seen = false;  // Scratch for one pass over a subject's matches.
+  bool held_back = false;  // Its parked frames have been counted as a stall.
+  bool seen = false;       // Scratch for one pass over a subject's matches.
   // The broker has told it to come back over RC, so it still slows its publishers meanwhile.
   bool moving = false;
 

@@ -123,6 +123,7 @@ void Shard::Handle(const AddStats& command) {
   stats.subject_evictions += state.subjects.evictions();
   stats.conflation_evictions += state.conflation_evictions;
   for (const core::TransportWorker* worker : workers_) worker->AddTo(stats);
+  stats.pools["large-memory"].used = stats.idle_large_bytes;
 }
 
 void Shard::Handle(DrainShard command) {

@@ -41,6 +41,7 @@ bool SendStream::Describes(Frame& frame) {
     if (frame.exposed != nullptr) ++exposed_;
   }
   if (frame.exposed != nullptr && frame.exposed->state != Transfer::State::kRefused) return true;
+  if (frame.claims > 0) return true;  // As frames, it would leave no credit for those behind it.
   if (std::exchange(frame.exposed, nullptr) != nullptr) --exposed_;
   spanned_ -= std::exchange(frame.span, 0) - 1;
   return false;

@@ -25,7 +25,7 @@
 // call until Detach. Destroying the endpoint ends the connection and frees all that it had.
 //
 // Waiting. Nothing in a worker or a link blocks. A call that may be slow, as any that makes,
-// changes or destroys a queue pair is, goes to the coordinator's thread as a command.
+// changes or destroys a queue pair is, goes to a thread of the transport's own as a command.
 
 #ifndef XRCBUS_CORE_TRANSPORT_BROKER_TRANSPORT_H_
 #define XRCBUS_CORE_TRANSPORT_BROKER_TRANSPORT_H_

@@ -13,8 +13,12 @@ struct TransportStats {
   uint64_t xrc_send_queue_pairs = 0;
   uint64_t xrc_recv_queue_pairs = 0;
   uint64_t registered_bytes = 0;
+  uint64_t idle_large_bytes = 0;  // Registered for large messages, and holding none.
 
   uint64_t channel_repairs = 0;
+  // Large payloads that went by RDMA READ: from publishers, and to subscribers.
+  uint64_t payloads_fetched = 0;
+  uint64_t payloads_served = 0;
 };
 
 }  // namespace xrcbus::core

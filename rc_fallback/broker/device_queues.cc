@@ -35,6 +35,7 @@ absl::Status DeviceQueues::Open(const verbs::CmId& id, const BrokerOptions& opti
     return core::Cannot(core::Cat("open ", id.context()->device->name), error);
   }
   XRCBUS_ASSIGN_OR_RETURN(device_, verbs::Device::Open(api, context_.get()));
+  messages_ = std::make_unique<core::MessageMemory>(*device_, options.large_bytes);
   if (!device_->has_srq() || device_->is_iwarp()) {
     most_own_queues_ =
         std::min<size_t>(kMostOwnQueues, device_->attributes().max_cqe / 2 / kOwnReceives);

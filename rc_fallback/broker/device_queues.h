@@ -11,6 +11,7 @@
 #include <span>
 #include <vector>
 
+#include "core/rdma/message_memory.h"
 #include "core/rdma/receive_pool.h"
 #include "core/rdma/send_queue.h"
 #include "rc_fallback/broker/make_transport.h"
@@ -58,6 +59,7 @@ struct HomeQueuePair {
   ShardQueues* queues = nullptr;
   std::unique_ptr<core::ReceivePool> receives;  // Null with an SRQ.
   std::unique_ptr<verbs::QueuePair> qp;
+  std::vector<verbs::Window> windows;  // None until it is first sent a descriptor.
 };
 
 // Whatever is made on the device shares in owning this.
@@ -73,6 +75,13 @@ class DeviceQueues : public std::enable_shared_from_this<DeviceQueues> {
   absl::StatusOr<std::unique_ptr<HomeQueuePair>> Connect(const verbs::Path& path, size_t home,
                                                          const BrokerOptions& options);
 
+  // For the firmware thread.
+  struct TrimMessages {
+    std::shared_ptr<DeviceQueues> self;
+  };
+  void Handle(const TrimMessages& /*command*/) { messages_->Trim(); }
+
+  core::MessageMemory& messages() const { return *messages_; }
   verbs::Device& device() const { return *device_; }
   ShardQueues& shard(size_t index) { return shards_[index]; }
   size_t shards() const { return shards_.size(); }
@@ -86,6 +95,7 @@ class DeviceQueues : public std::enable_shared_from_this<DeviceQueues> {
   // Not rdma_cm's context, which it closes once the device has gone and no id is bound to it.
   verbs::Owned<ibv_context> context_ = {nullptr, nullptr};
   std::unique_ptr<verbs::Device> device_;
+  std::unique_ptr<core::MessageMemory> messages_;
   size_t most_own_queues_ = 0;  // On each shard. Zero where there are SRQs.
   std::vector<ShardQueues> shards_;
 };

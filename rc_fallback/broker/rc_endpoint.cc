@@ -17,6 +17,8 @@ RcEndpoint::RcEndpoint(Accepted accepted) : accepted_(std::move(accepted)) {
 
 RcEndpoint::~RcEndpoint() {
   accepted_.transport.endpoints_.erase(id().get());
+  for (size_t shard = 0; one_sided_ && shard < queues().shards(); ++shard)
+    accepted_.transport.worker(shard).transfers().Post(ShardTransfers::Forget{return_path().epoch});
   id().Disconnect();
   maker_->Cancel();
   const std::shared_ptr<core::Mailbox>& firmware = accepted_.transport.firmware().mailbox();
@@ -45,6 +47,14 @@ void RcEndpoint::Offer(const proto::Hello& hello, const std::string& /*user*/,
   wants_xrc_ = hello.wants_xrc();
   welcome.set_xrc_only(!accepted_.transport.options().carries_data);
   welcome.set_no_xrc_reason("the broker offers only RC (--transports rc)");
+  RcTransport& owner = accepted_.transport;
+  one_sided_ = hello.one_sided() && owner.options().large_bytes > 0 &&
+               accepted_.route.send.attr.max_rd_atomic > 0;
+  welcome.set_one_sided(one_sided_);
+  for (size_t shard = 0; one_sided_ && shard < queues().shards(); ++shard) {
+    owner.worker(shard).transfers().Post(ShardTransfers::Allow{
+        return_path().epoch, accepted_.device, owner.worker(accepted_.home).transfers()});
+  }
 }
 
 absl::StatusOr<RcEndpoint::Outcome> RcEndpoint::Start(const proto::Ready& ready) {

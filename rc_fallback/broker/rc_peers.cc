@@ -84,6 +84,15 @@ void RcPeers::Relay(uint64_t epoch, const proto::Frame& frame) {
   MarkBusy(*peer);
 }
 
+core::TransferQueue& RcPeers::TransfersOf(Peer& peer) {
+  if (peer.transfers == nullptr) {
+    peer.transfers =
+        std::make_unique<core::TransferQueue>(peer.link.queue(), peer.queues.device->messages());
+  }
+  MarkBusy(peer);
+  return *peer.transfers;
+}
+
 bool RcPeers::OnSendCompletion(const ShardQueues& queues, const ibv_wc& completion) {
   const auto found = by_queue_.find(queues.Key(core::SendQueue::IdOf(completion.wr_id)));
   if (found == by_queue_.end()) return false;
@@ -102,8 +111,10 @@ void RcPeers::FlushBusy() {
   std::erase_if(busy_, [this](Peer* peer) {
     peer->relay.Drain();
     peer->link.Post();
+    if (peer->transfers != nullptr) peer->transfers->Advance();
     if (const char* failure = peer->link.queue().failure()) Fail(*peer, failure);
-    peer->busy = !peer->failed && (peer->relay.size() > 0 || peer->link.has_backlog());
+    peer->busy = !peer->failed && (peer->relay.size() > 0 || peer->link.has_backlog() ||
+                                   (peer->transfers != nullptr && peer->transfers->busy()));
     return !peer->busy;
   });
 }

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
+#include "core/rdma/transfer_queue.h"
 #include "rc_fallback/broker/device_queues.h"
 #include "rc_fallback/broker/relay_queue.h"
 #include "rc_fallback/rc_link.h"
@@ -27,6 +28,8 @@ class RcPeers {
     std::shared_ptr<HomeQueuePair> pair;
     RcLink link;
     RelayQueue relay;
+    std::unique_ptr<core::TransferQueue> transfers;  // Null until the first.
+    bool asked_for_windows = false;
     // Set while it carries data. Otherwise all its frames are the coordinator's.
     core::StreamEnd* end = nullptr;
     bool busy = false;  // In busy_.
@@ -51,6 +54,8 @@ class RcPeers {
 
   void SendControl(uint64_t epoch, std::string_view bytes);
   void Relay(uint64_t epoch, const proto::Frame& frame);
+  // The next Flush advances it.
+  core::TransferQueue& TransfersOf(Peer& peer);
   // False if the send was not a peer's.
   bool OnSendCompletion(const ShardQueues& queues, const ibv_wc& completion);
   // The next Flush sends what its link has waiting.

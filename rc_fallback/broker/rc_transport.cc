@@ -20,6 +20,7 @@ constexpr uint32_t kRetryAfterMs = 100;
 constexpr int kEventBatch = 32;
 // Nothing tells a process that a device has been added, so one that was removed is looked for.
 constexpr core::Duration kLookAgain = std::chrono::milliseconds(500);
+constexpr core::Duration kTrimPeriod = std::chrono::seconds(5);
 
 std::string HasBeenRemoved(const std::string& device) {
   return "the device " + device + " has been removed, or has failed";
@@ -200,6 +201,13 @@ void RcTransport::RemoveDevice(const ibv_context* cm_context) {
 }
 
 void RcTransport::Tick(core::Time now) {
+  if (now >= trim_at_) {
+    trim_at_ = now + kTrimPeriod;
+    for (const Device& device : devices_) {
+      core::Recipient(firmware_.mailbox(), *device.queues)
+          .Post(DeviceQueues::TrimMessages{device.queues});
+    }
+  }
   if (now < look_again_at_) return;
   look_again_at_ = now + kLookAgain;
   std::erase_if(removed_, [this](const auto& entry) {

@@ -56,6 +56,7 @@ class RcEndpoint : public core::BrokerEndpoint {
   const Accepted accepted_;
   std::unique_ptr<PairMaker> maker_;  // The firmware thread's.
   bool wants_xrc_ = false;
+  bool one_sided_ = false;
 };
 
 class RcTransport : public core::BrokerTransport, private PairMaker::Owner {
@@ -121,6 +122,7 @@ class RcTransport : public core::BrokerTransport, private PairMaker::Owner {
   std::map<const rdma_cm_id*, const RcEndpoint*> endpoints_;
   std::map<std::string, const verbs::Api*> removed_;  // By name, until they are back.
   core::Time look_again_at_;
+  core::Time trim_at_;
   uint32_t next_device_index_ = 0;
   size_t next_home_ = 0;
   FirmwareThread firmware_;  // Last, since it uses the rest until it has stopped.

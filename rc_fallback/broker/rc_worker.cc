@@ -14,7 +14,8 @@ RcWorker::RcWorker(const core::BrokerTransport::Context& context, size_t shard,
       shard_(shard),
       firmware_(std::move(firmware)),
       peers_(firmware_,
-             [this](uint64_t epoch, const std::string& reason) { ReportLost(epoch, reason); }) {}
+             [this](uint64_t epoch, const std::string& reason) { ReportLost(epoch, reason); }),
+      transfers_(context.shards[shard], firmware_, peers_) {}
 
 void RcWorker::ReportLost(uint64_t epoch, std::string reason) const {
   core::Recipient(context_.coordinator, context_.owner)
@@ -40,19 +41,21 @@ void RcWorker::Handle(RemoveDevice command) {
   devices_.erase(found);
 }
 
-core::Link* RcWorker::LinkOf(uint64_t epoch) const {
+RcWorker::Binding RcWorker::Bind(uint64_t epoch, core::StreamEnd& end) {
   RcPeers::Peer* peer = peers_.Find(epoch);
-  return peer == nullptr ? nullptr : &peer->link;
+  return {.link = peer == nullptr ? nullptr : &peer->link,
+          .one_sided = transfers_.Attach(epoch, end)};
 }
 
 RcWorker::Binding RcWorker::Attach(uint64_t epoch, core::StreamEnd& end) {
   if (RcPeers::Peer* peer = peers_.Find(epoch)) peer->end = &end;
-  return {LinkOf(epoch)};
+  return Bind(epoch, end);
 }
 
 // A send that finds the client gone harms only its own queue pair, so none is waited for.
 void RcWorker::Detach(uint64_t epoch, core::Latch /*sent*/) {
   if (RcPeers::Peer* peer = peers_.Find(epoch)) peer->end = nullptr;
+  transfers_.Detach(epoch);
 }
 
 void RcWorker::Forward(core::MailKind kind, uint64_t epoch, std::string_view bytes) {
@@ -127,6 +130,7 @@ void RcWorker::Woken(std::span<const pollfd> fds) {
 }
 
 void RcWorker::AddTo(core::TransportStats& stats) const {
+  transfers_.AddTo(stats);
   if (shard_ != 0) return;  // Every shard has every device.
   for (const Polled& polled : devices_) {
     const verbs::Device::Census& census = polled.device->device().census();
@@ -134,6 +138,7 @@ void RcWorker::AddTo(core::TransportStats& stats) const {
     stats.xrc_send_queue_pairs += census.xrc_send;
     stats.xrc_recv_queue_pairs += census.xrc_recv;
     stats.registered_bytes += census.registered_bytes;
+    stats.idle_large_bytes += polled.device->messages().idle_bytes();
   }
 }
 

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "rc_fallback/broker/rc_peers.h"
+#include "rc_fallback/broker/shard_transfers.h"
 
 namespace xrcbus::rc_fallback {
 
@@ -41,6 +42,8 @@ class RcWorker : public core::TransportWorker {
   void Handle(AddPeer command) { peers_.Add(command.epoch, std::move(command.pair)); }
   void Handle(RemovePeer command) { peers_.Remove(command.epoch, core::Now()); }
 
+  const core::Recipient<ShardTransfers>& transfers() const { return transfers_.address(); }
+
   Binding Attach(uint64_t epoch, core::StreamEnd& end) override;
   void Detach(uint64_t epoch, core::Latch sent) override;
   void Forward(core::MailKind kind, uint64_t epoch, std::string_view bytes) final;
@@ -57,8 +60,8 @@ class RcWorker : public core::TransportWorker {
   virtual void OnOtherCompletion(ShardQueues& /*queues*/, const ibv_wc& /*completion*/,
                                  core::Time /*now*/, Delivered& /*delivered*/) {}
   virtual void OnDeviceRemoved(const ShardQueues& /*queues*/) {}
-  // The connection's RC link, if its home is here.
-  core::Link* LinkOf(uint64_t epoch) const;
+  // Its link is the connection's RC link, if its home is here.
+  Binding Bind(uint64_t epoch, core::StreamEnd& end);
   void ReportLost(uint64_t epoch, std::string reason) const;
   static std::string ReceiveFailure(const ibv_wc& completion);
 
@@ -85,6 +88,7 @@ class RcWorker : public core::TransportWorker {
   const std::shared_ptr<core::Mailbox> firmware_;
   std::vector<Polled> devices_;
   RcPeers peers_;
+  ShardTransfers transfers_;
 };
 
 }  // namespace xrcbus::rc_fallback

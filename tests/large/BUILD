@@ -7,5 +7,8 @@ xrcbus_test(
         "//cli:xrcbus",
         "//server:xrcbus-broker",
     ],
-    deps = ["//tests/support"],
+    deps = [
+        "//softrdma:faults",
+        "//tests/support",
+    ],
 )

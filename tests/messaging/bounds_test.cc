@@ -35,6 +35,7 @@ INSTANTIATE_TEST_SUITE_P(Over, Deaths, OverRdma(), testing::PrintToStringParamNa
 TEST_P(Deaths, APublisherThatDiesMidMessageDeliversNoPartOfIt) {
   options_.resume_window = std::chrono::milliseconds(10);
   options_.reassembly_bytes = 9 * kMiB;
+  options_.large_bytes = 0;  // So that it has a middle.
   Client client = Connect();
   Watcher seen(client, "a");
   const std::string payload = Numbered(0, 8 * kMiB);
@@ -102,7 +103,8 @@ INSTANTIATE_TEST_SUITE_P(Over, Footprint,
 
 TEST_P(Footprint, OfAClientThatUsesEveryShardIsWithinItsBound) {
   const size_t shards = GetParam().shards;
-  const BrokerProcess broker({"--shards", std::to_string(shards), "--listen", "127.0.0.1:0"});
+  const BrokerProcess broker({"--shards", std::to_string(shards), "--listen", "127.0.0.1:0",
+                              "--heartbeat-interval", "100ms"});
   const uint64_t pinned = Pinned(softrdma::ReadCounters());
   const size_t descriptors = Descriptors();
   Client client = ConnectTo(broker.address());
@@ -110,12 +112,19 @@ TEST_P(Footprint, OfAClientThatUsesEveryShardIsWithinItsBound) {
   const size_t subjects = 8 * shards;
   for (size_t i = 0; i < subjects; ++i) ASSERT_OK(client.Publish(std::to_string(i), "x"));
   seen.Account(subjects);
-  ASSERT_OK(client.Publish("large", Numbered(0, 8 * kMiB)));
-  seen.Account(subjects + 1);
   RecordProperty("pinned", std::to_string(Pinned(softrdma::ReadCounters()) - pinned));
   RecordProperty("descriptors", std::to_string(Descriptors() - descriptors));
   EXPECT_LE(Pinned(softrdma::ReadCounters()) - pinned, (shards == 1 ? 2 : 6) * kMiB);
   EXPECT_LT(Descriptors(), 1024);
+
+  // What it registers for large messages goes again when they stop.
+  const uint64_t usual = Pinned(softrdma::ReadCounters());
+  ASSERT_OK(client.Publish("large", Numbered(0, 8 * kMiB)));
+  seen.Account(subjects + 1);
+  EXPECT_LE(Pinned(softrdma::ReadCounters()) - usual, 20 * kMiB);
+  if (shards == 1) {
+    EXPECT_TRUE(Eventually([&] { return Pinned(softrdma::ReadCounters()) == usual; }));
+  }
 }
 
 class Scale : public Bus {};

@@ -158,8 +158,6 @@ TEST_P(Publishing, ClaimsFillFramesAndMeetBackPressure) {
   Client writer = Connect();
   Watcher seen(reader, "a", Patient({.max_pending_bytes = 20'000}));
   const size_t most = (baseline() ? 4096 : 16'384) - 56 - 1;
-  EXPECT_THAT(writer.ClaimPayload("a", most + 1).status().ToString(),
-              HasSubstr(std::to_string(most)));
   size_t taken = 0;
   while (true) {
     const size_t size = taken % 2 == 0 ? most : 100;
@@ -203,6 +201,7 @@ TEST_P(Publishing, HeadersAndTheReplySubjectArriveAsSent) {
 }
 
 TEST_P(Publishing, TheLargestMessagesPinNothingAndLetOthersPass) {
+  options_.large_bytes = 0;  // In frames.
   Client reader = Connect();
   Client uploader = Connect();
   Client writer = Connect();

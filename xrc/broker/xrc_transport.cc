@@ -61,7 +61,11 @@ class XrcEndpoint final : public RcEndpoint {
  public:
   XrcEndpoint(XrcTransport& owner, Accepted accepted)
       : RcEndpoint(std::move(accepted)), transport_(owner), queues_(XrcQueues::Of(queues())) {}
-  ~XrcEndpoint() override { RetireTarget(); }
+  ~XrcEndpoint() override {
+    RetireTarget();
+    for (size_t shard = 0; client_.queues != nullptr && shard < queues_.shards(); ++shard)
+      transport_.XrcWorkerAt(shard).Post(XrcWorker::RemoveClient{client_.path.epoch});
+  }
 
   void Offer(const proto::Hello& hello, const std::string& user, proto::Welcome& welcome) override {
     RcEndpoint::Offer(hello, user, welcome);

@@ -11,6 +11,11 @@ void XrcWorker::Handle(AddClient command) {
   clients_[epoch] = std::make_unique<XrcClient>(std::move(command.client));
 }
 
+void XrcWorker::Handle(RemoveClient command) {
+  const auto found = clients_.find(command.epoch);
+  if (found != clients_.end() && found->second->end == nullptr) clients_.erase(found);
+}
+
 void XrcWorker::Handle(const ChannelAnswer& command) {
   channels_.OnAnswer(command.epoch, command.answer, command.path, core::Now());
 }
@@ -23,12 +28,15 @@ XrcWorker::Binding XrcWorker::Attach(uint64_t epoch, core::StreamEnd& end) {
   by_target_[client.queues->Key(client.target_qpn)] = &client;
   channels_.Contest(client);
   // Credit goes over RC, so that a repair never delays an acknowledgement.
-  return {.link = LinkOf(epoch), .negotiated = true};
+  Binding binding = Bind(epoch, end);
+  binding.negotiated = true;
+  return binding;
 }
 
 void XrcWorker::Detach(uint64_t epoch, core::Latch sent) {
   const auto node = clients_.extract(epoch);
-  if (node.empty()) return RcWorker::Detach(epoch, std::move(sent));
+  RcWorker::Detach(epoch, nullptr);
+  if (node.empty()) return;
   by_target_.erase(node.mapped()->queues->Key(node.mapped()->target_qpn));
   channels_.Leave(epoch, std::move(sent));
 }

@@ -19,6 +19,10 @@ class XrcWorker final : public rc_fallback::RcWorker {
   struct AddClient {
     XrcClient client;
   };
+  // For one whose handshake failed before Attach.
+  struct RemoveClient {
+    uint64_t epoch = 0;
+  };
   struct ChannelAnswer {
     uint64_t epoch = 0;
     proto::Channel answer;
@@ -30,6 +34,7 @@ class XrcWorker final : public rc_fallback::RcWorker {
       : RcWorker(context, shard, firmware), channels_(context, shard, firmware) {}
 
   void Handle(AddClient command);
+  void Handle(RemoveClient command);
   void Handle(const ChannelAnswer& command);
 
   Binding Attach(uint64_t epoch, core::StreamEnd& end) override;
