@@ -72,12 +72,21 @@ void GroupTable::SavePlaces() {
 }
 
 void GroupTable::Expire() {
-  while (deadline() <= shard_.now) End(*vacant_.front());
+  constexpr core::Duration kLookAgain = std::chrono::milliseconds(10);
+  while (deadline() <= shard_.now) {
+    QueueGroup& group = *vacant_.front();
+    group.Dissolve();
+    if (group.dissolved()) {
+      End(group);
+    } else {
+      group.expiry = shard_.now + kLookAgain;
+    }
+  }
 }
 
 void GroupTable::End(QueueGroup& group) {
   any_ended_ = true;
-  if (const uint64_t count = group.backlog(); count > 0 && !group.named()) {
+  if (const uint64_t count = group.backlog() + group.given_up(); count > 0 && !group.named()) {
     shard_.losses[LossReason::kGroupEmpty] += count;
     // Only the SDK's members expect to hear of it.
     if (group.lingers()) {

@@ -131,6 +131,15 @@ bool KeyQueues::Take(uint64_t client, Jobs& to) {
   }
 }
 
+bool KeyQueues::TakeAny(Jobs& to) {
+  end_of_retry_.Unlink();
+  Key* const key = ready_.empty() ? stranded_.front() : ready_.begin()->second;
+  if (key == nullptr) return false;
+  to.splice(to.end(), key->waiting, key->waiting.begin());
+  Place(*key);
+  return true;
+}
+
 void KeyQueues::Release(const Job& job) {
   Key& key = keys_.at(job.key);
   if (--key.out > 0) return;

@@ -41,6 +41,8 @@ class KeyQueues {
   void Wait(Jobs& from, Jobs::iterator job);
   // Moves the client's oldest job to the end of `to`; it is then *out*. False if it has none.
   bool Take(uint64_t client, Jobs& to);
+  // With no client left: moves out any job whose key is not delayed. False if there is none.
+  bool TakeAny(Jobs& to);
   // A job that was out is done, or is about to wait again.
   void Release(const Job& job);
   // Between these, the job is elsewhere, and no other of its key is taken.

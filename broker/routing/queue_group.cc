@@ -53,6 +53,11 @@ void QueueGroup::Join(Subscription& subscription) {
       std::make_unique<GroupMember>(*this, subscription, shard_.timers,
                                     [this, &subscription] { CheckAckWait(*subscription.member); });
   members_.PushBack(subscription.member->in_group);
+  dissolving_ = false;
+  if (given_up_ > 0) {
+    shard_.losses[LossReason::kGroupEmpty] += given_up_;
+    subscription.AnnounceGap(std::exchange(given_up_, 0));
+  }
   lingers_ |= subscription.lossless() && !subscription.session().info.in_process;
   if (subscription.spec().policy == Policy::kBlock) {
     stall_timeout_ = subscription.spec().stall_timeout;
@@ -250,6 +255,7 @@ bool QueueGroup::Offer(const Session& from, const Routed& message) {
     FallBehind(own_scan, message.position - 1);
     own_scan.Wake(*this);
   }
+  if ((message.record.flags() & proto::kWantsResponder) != 0) last_request_ = message.position;
   Owe(1, message.record.size(), message.time_ns);
   pace_.Owed(message.record.size());
   return true;

@@ -59,6 +59,12 @@ class QueueGroup final : private SpecOwner, private ScanOwner, public Follower, 
   // Whether the member takes some more before it drains. The group then drains it.
   bool DelaysDrain(GroupMember& member);
 
+  // With no member, before it ends: gives its jobs up in slices, and tells their requesters, until
+  // it is dissolved() or a member joins. Of the log it reads only up to the last request.
+  void Dissolve();
+  bool dissolved() const { return waiting_ == 0 && (!behind() || taken_ >= last_request_); }
+  uint64_t given_up() const { return given_up_; }
+
   // queue_group_jobs.cc has what a member says of its jobs. A name that is no job's is ignored.
   void OnHandled(GroupMember& member, size_t bytes);
   void OnRecord(GroupMember& member, proto::Record record);
@@ -162,6 +168,9 @@ class QueueGroup final : private SpecOwner, private ScanOwner, public Follower, 
   bool GiveUp(uint32_t max_deliveries, Jobs& recalled, std::string_view reason);
   // Has the first of `recalled` wait that long.
   void Delay(Jobs& recalled, core::Duration delay);
+  // False if the budget has run out.
+  bool AbandonWaiting(Budget& budget);
+  void Abandon(proto::Record job);
   // They wait for a member again.
   void Return(Jobs& recalled);
   void CheckAckWait(GroupMember& member);
@@ -202,6 +211,9 @@ class QueueGroup final : private SpecOwner, private ScanOwner, public Follower, 
   size_t block_after_ = 0;      // With `block`, the backlog that makes no publisher wait.
   uint64_t taken_ = 0;          // The last position that it has taken out of the log.
   uint64_t repeats_until_ = 0;  // An earlier group may have sent the jobs up to here.
+  uint64_t last_request_ = 0;   // The position of the last that it has left in the log.
+  uint64_t given_up_ = 0;       // While dissolving.
+  bool dissolving_ = false;
   std::unique_ptr<StoredReplay> stored_;
   bool started_ = true;
   bool lingers_ = false;

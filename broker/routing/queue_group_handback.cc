@@ -1,5 +1,5 @@
-// How jobs come back from a member to wait again. A member may have tens of thousands, so they
-// leave it at once and are then sorted out in slices.
+// How jobs come back from a member to wait again, or to be given up with their group. A member may
+// have tens of thousands, so they leave it at once and are then sorted out in slices.
 
 #include <algorithm>
 #include <iterator>
@@ -10,6 +10,8 @@
 
 namespace xrcbus::broker {
 namespace {
+
+constexpr ptrdiff_t kAtOnce = 256;  // A few jobs need not wait for the group's turn.
 
 bool Older(const Job& a, const Job& b) { return a.stored.position() < b.stored.position(); }
 
@@ -37,7 +39,6 @@ void QueueGroup::TakeBack(GroupMember& member, bool held_too, std::string_view r
 }
 
 void QueueGroup::Begin(Handback handback) {
-  constexpr ptrdiff_t kAtOnce = 256;
   if (handback.jobs.empty()) return;
   waiting_ += handback.jobs.size();
   handbacks_.push_back(std::move(handback));
@@ -86,6 +87,37 @@ void QueueGroup::Return(Jobs& recalled) {
       !plain.empty() && !returned_.empty() && Older(plain.front(), returned_.front());
   returned_.splice(first ? returned_.begin() : returned_.end(), plain);
   Schedule();
+}
+
+void QueueGroup::Dissolve() {
+  dissolving_ = true;
+  Budget budget(kAtOnce);
+  AbandonWaiting(budget);
+  Schedule();
+}
+
+bool QueueGroup::AbandonWaiting(Budget& budget) {
+  for (Jobs next; budget; shard_.jobs.PopFront(next)) {
+    if (!delayed_.empty()) {
+      next = std::move(delayed_.extract(delayed_.begin()).mapped());
+      if (next.front().key != 0) keys_->EndDelay(next.front());
+    } else if (!returned_.empty()) {
+      next.splice(next.end(), returned_, returned_.begin());
+    } else if (keys_ == nullptr || !keys_->TakeAny(next)) {
+      return true;
+    }
+    budget.Spend(KeyQueues::kPlacingCost);
+    CountWaiting(next.front(), -1);
+    Abandon(next.front().stored.record());
+  }
+  return false;
+}
+
+void QueueGroup::Abandon(proto::Record job) {
+  ++given_up_;
+  core::Blob refusal = MakeRefusal(job, "it had no member for the broker's --resume-window");
+  if (refusal != nullptr && shard_.limits.publish != nullptr)
+    shard_.limits.publish(std::move(refusal));
 }
 
 }  // namespace xrcbus::broker

@@ -158,7 +158,8 @@ bool QueueGroup::GiveUp(uint32_t max_deliveries, Jobs& recalled, std::string_vie
     // A dead letter is for anyone who may subscribe to it, so a private reply makes none.
     if (MayReadUntagged(record))
       shard_.limits.publish(MakeDeadLetter(record, spec().queue, job.failures, reason));
-    if (core::Blob refusal = MakeRefusal(record, reason)) shard_.limits.publish(std::move(refusal));
+    if (core::Blob refusal = MakeRefusal(record, core::Cat("it failed too often: ", reason)))
+      shard_.limits.publish(std::move(refusal));
   }
   shard_.jobs.PopFront(recalled);
   return true;

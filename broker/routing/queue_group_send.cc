@@ -113,6 +113,7 @@ void QueueGroup::Run(Budget& budget) {
     TakeBack(*absent, true, kGone);
   }
   if (!handbacks_.empty() && !SortOutHandbacks(budget)) return Schedule();
+  if (dissolving_ && !AbandonWaiting(budget)) return Schedule();
   const bool placed = keys_ == nullptr || keys_->PlaceAgain(budget);
   if (!placed) Schedule();
   if (!SendKeyed(budget) || !SendReturned(budget)) return Schedule();
@@ -170,10 +171,14 @@ Follower::Answer QueueGroup::Take(const Routed& message) {
     return Answer::kPause;
   }
   // From before the group was made: its requester was told that nobody was there.
-  const bool unwanted =
-      message.position <= made_at_ &&
-      ((message.record.flags() & proto::kWantsResponder) != 0 || Shuns(message.record));
+  const bool unwanted = message.position <= made_at_ &&
+                        ((message.record.flags() & kHadNoResponder) != 0 || Shuns(message.record));
   if (unwanted || HasExpired(message.record)) return Answer::kTaken;
+  if (dissolving_) {
+    Abandon(message.record);
+    taken_ = message.position;
+    return Answer::kTaken;
+  }
   const uint64_t key = KeyOf(message.record);
   // With no member here to have its key, it goes to whoever has the group's name.
   QueueGroup* const home = key == 0 ? nullptr : present_ > 0 ? this : NamesakesFor(message).group;

@@ -144,18 +144,20 @@ const SubjectEntry* Router::Check(Session& from, proto::Record record) {
   } else {
     taken = Distribute(from, entry, message);
   }
-  if ((record.flags() & proto::kWantsResponder) != 0 && !taken && from.attached() &&
-      !record.reply().empty()) {
+  uint8_t request = record.flags() & proto::kWantsResponder;
+  if (request != 0 && !taken && from.attached() && !record.reply().empty()) {
     from.route().no_responders(record);
+    request = kHadNoResponder;
   }
   ++from.traffic.published;
   from.traffic.published_bytes += record.payload().size();
   from.only_groups.reset();
 
   shard_.subjects.SetLast(message);
-  shard_.log.Append(
-      record, blob,
-      excluded_.empty() && !shard_.subjects.IsUncached(entry) ? Audience() : AudienceOf(entry));
+  Audience audience =
+      excluded_.empty() && !shard_.subjects.IsUncached(entry) ? Audience() : AudienceOf(entry);
+  audience.flags |= request;
+  shard_.log.Append(record, blob, audience);
   TrimLog();
 }
 

@@ -34,6 +34,8 @@ inline constexpr uint8_t kMarked = 0x40;
 // The message is in a user's inbox, and its subscription field holds that user's tag. With kMarked
 // as well the field holds a mark, and the message is only for the followers that know it.
 inline constexpr uint8_t kPrivate = 0x20;
+// A request whose publisher was told that nobody subscribes. Any other keeps kWantsResponder.
+inline constexpr uint8_t kHadNoResponder = 0x10;
 
 // What the log keeps in those two fields of a message.
 struct Audience {

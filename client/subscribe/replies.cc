@@ -77,7 +77,7 @@ uint64_t Replies::Take(proto::Record record) {
   if (record.payload().empty() && proto::HeadersStatus(record.headers()) == kNoRespondersStatus) {
     // So does a queue group that gives the request up, with the reason.
     if (!headers.empty() && headers.front().first == "Xrcbus-Reason")
-      Fill(subject, absl::AbortedError(core::Cat("the request failed too often: ",
+      Fill(subject, absl::AbortedError(core::Cat("a queue group gave the request up: ",
                                                  core::Printable(headers.front().second))));
     OnNoResponders(subject);
   } else {

@@ -263,5 +263,21 @@ TEST_F(Jobs, ARequestThatIsGivenUpEndsAtOnceWithTheReason) {
   EXPECT_THAT(status.ToString(), HasSubstr("no such run"));
 }
 
+TEST_F(Jobs, SoDoThoseThatHadToWaitInTheLogAndLargeOnes) {
+  std::latch asked(1);
+  const Worker worker(broker_,
+                      [&](const Message&) { asked.wait(), throw std::runtime_error("no"); },
+                      {.max_deliveries = 1});
+  size_t aborted = 0;
+  const auto count = [&](const absl::StatusOr<Reply>& reply) {
+    aborted += absl::IsAborted(reply.status());
+  };
+  for (const size_t size : {100'000, 1, 1, 100'000})
+    Must(source_.RequestAsync("job", std::string(size, 'x'), absl::InfiniteDuration(), count));
+  EXPECT_EQ(source_.Flush(kLong), absl::OkStatus());
+  asked.count_down();
+  PollUntil(source_, [&] { return aborted == 4; });
+}
+
 }  // namespace
 }  // namespace xrcbus::test

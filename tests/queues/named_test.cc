@@ -92,6 +92,17 @@ TEST_F(NamedGroup, ADeadLetterIsStoredAndItsJobDoesNotComeAgainAfterARestart) {
   EXPECT_EQ(handled_, 10);
 }
 
+TEST_F(NamedGroup, ARequestThatWasToldOfNoRespondersIsNotCarriedOutLater) {
+  {
+    const Worker first(broker_, Note(), Named());
+  }
+  ASSERT_TRUE(absl::IsNotFound(source_.Request("job", "1", kLong).status()));
+  Publish(2, 3);
+  const Worker second(broker_, Note(), Named());
+  ASSERT_TRUE(Eventually([&] { return done_.size() > 0; }));
+  EXPECT_THAT(done_.Copy(), testing::ElementsAre(2));
+}
+
 // It has no group to give a message back to, so its client delivers it again.
 TEST_F(NamedGroup, AConsumerWithNoGroupGetsAgainWhatItRefusedOrThrewOn) {
   std::vector<std::string> seen;

@@ -141,6 +141,24 @@ TEST_F(BriefWindow, TheNextMemberAndTheStatsAreToldWhatWasGivenUp) {
   EXPECT_TRUE(Join()->WaitForErr("gap of 100"));
 }
 
+TEST_F(BriefWindow, RequestsThatAreGivenUpWithTheirGroupEndWithTheCause) {
+  const auto hung = Join("hang");
+  std::vector<absl::Status> ends;
+  // One is in the member's hand, some wait for their key's member, and the rest are in the log.
+  for (int job = 0; job < 30; ++job) {
+    ASSERT_OK(source_.RequestAsync(
+        "job", std::to_string(job), absl::InfiniteDuration(),
+        [&](const absl::StatusOr<Reply>& reply) { ends.push_back(reply.status()); },
+        {.key = job < 10 ? "k" : ""}));
+  }
+  Publish(30, 100);
+  ASSERT_TRUE(hung->WaitForErr("hanging"));
+  Kill(*hung);
+  ASSERT_TRUE(Eventually([&] { return source_.Poll(absl::Milliseconds(5)), ends.size() == 30; }));
+  for (const absl::Status& end : ends) EXPECT_THAT(end.ToString(), HasSubstr("had no member"));
+  EXPECT_TRUE(Eventually([&] { return Stat("lost") == 100; }));
+}
+
 TEST_F(Workers, SubGivesBackWhatItsPipesReaderNeverRead) {
   Arguments pipeline = broker_.Command({"sub", "job", "--queue", "workers", "--format", "raw"});
   pipeline.insert(pipeline.begin(), {"bash", "-c", R"(set -o pipefail; "$@" | head -n 3)", "bash"});
