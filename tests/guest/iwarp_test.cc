@@ -30,6 +30,9 @@ class Iwarp : public CableTest {
 TEST_F(Iwarp, RealFilesArrive) {
   const BrokerProcess broker(Listening({"--shards", "2"}));
   ExpectToArrive(ReadFile("/bin/bash"), 0, broker, kAddress);
+  const Json stats = broker.Stats();
+  EXPECT_EQ(stats["payloads_fetched"].integer(), 0) << "over iWARP, large messages go in frames";
+  EXPECT_EQ(stats["payloads_served"].integer(), 0);
   const std::string text = ReadFile("/usr/include/infiniband/verbs.h");
   const auto subscriber = broker.Subscribe(
       {"text", "--format", "raw", "--count", std::to_string(std::ranges::count(text, '\n'))});

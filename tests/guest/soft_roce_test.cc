@@ -40,7 +40,10 @@ class SoftRoce : public CableTest {
  protected:
   // The bytes go up the cable to the broker, and down it again.
   static void ExpectToCrossTheCable(const std::string& bytes, int lines) {
-    const BrokerProcess broker({"--listen", HostPort(kBrokerEnd, 0)});
+    ExpectToCrossTheCable(bytes, lines, BrokerProcess({"--listen", HostPort(kBrokerEnd, 0)}));
+  }
+  static void ExpectToCrossTheCable(const std::string& bytes, int lines,
+                                    const BrokerProcess& broker) {
     const uint64_t up = Counter("link1", "tx_packets");
     const uint64_t down = Counter("link0", "tx_packets");
     ExpectToArrive(bytes, lines, broker, kClientEnd);
@@ -53,7 +56,14 @@ TEST_F(SoftRoce, AHundredThousandLinesCrossTheCable) {
   ExpectToCrossTheCable(Lines(100'000), 100'000);
 }
 
-TEST_F(SoftRoce, EightMebibytesCrossTheCable) { ExpectToCrossTheCable(RandomBytes(8 << 20), 0); }
+// Soft-RoCE lets a window's key reach the whole region, where other clients' messages are.
+TEST_F(SoftRoce, EightMebibytesCrossTheCable_ByReadToTheBrokerAndInFramesFromIt) {
+  const BrokerProcess broker({"--listen", HostPort(kBrokerEnd, 0)});
+  ExpectToCrossTheCable(RandomBytes(8 << 20), 0, broker);
+  const Json stats = broker.Stats({"--bind", kClientEnd});
+  EXPECT_EQ(stats["payloads_fetched"].integer(), 1);
+  EXPECT_EQ(stats["payloads_served"].integer(), 0);
+}
 
 TEST_F(SoftRoce, TheMainJobFitsInTheUsualMemlockLimit) {
   const auto limit = [](rlim_t bytes) {

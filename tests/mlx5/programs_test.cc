@@ -30,6 +30,32 @@ TEST(OnLibmlx5, TheDemoCarriesAFileToXrcAndRcSubscribersByteForByte) {
   EXPECT_THAT(demo.out, HasSubstr("6 processes on 2 hosts through 8 XRC send queue pairs"));
 }
 
+TEST(OnLibmlx5, LargeMessagesGoByReadInBothDirections) {
+  constexpr int kMessages = 100;
+  std::string lines;
+  for (int i = 0; i < kMessages; ++i) {
+    const size_t end = lines.size() + 150'000 + i;
+    while (lines.size() < end) lines += std::to_string(lines.size()) + " ";
+    lines += "\n";
+  }
+  for (const char* transport : {"xrc", "rc"}) {
+    SCOPED_TRACE(transport);
+    const BrokerProcess broker;
+    const auto subscriber =
+        broker.Subscribe({"large", "--format", "raw", "--count", std::to_string(kMessages),
+                          "--transports", transport});
+    const Outcome published =
+        broker.Run({"pub", "large", "--transports", transport}, {.input = lines});
+    ASSERT_EQ(published.status, 0) << published;
+    ASSERT_EQ(subscriber->Wait(), 0) << subscriber->err();
+    EXPECT_TRUE(subscriber->out() == lines);
+    EXPECT_EQ(subscriber->err().find("connect"), std::string::npos) << subscriber->err();
+    const Json stats = broker.Stats();
+    EXPECT_GT(stats["payloads_fetched"].integer(), 0);
+    EXPECT_GT(stats["payloads_served"].integer(), 0);
+  }
+}
+
 TEST(OnLibmlx5, DoctorPasses) {
   const BrokerProcess broker;
   const Outcome doctor = broker.Run({"doctor"});
