@@ -83,12 +83,16 @@ absl::Status ServerConnection::Introduce(const Op& info) {
 absl::Status ServerConnection::Secure(const Op& info) {
   const core::Certificates* certificates = context().options.certificates.get();
   if (!server_.tls_required) {
-    const bool required =
-        trust_.tls_required || (certificates != nullptr && certificates->has_own_authorities());
-    return required ? absl::FailedPreconditionError(
-                          "it does not offer TLS, which tls:// or --tls-ca asks for; give its "
-                          "leafnodes block a tls block")
-                    : absl::OkStatus();
+    if (trust_.tls_required || (certificates != nullptr && certificates->has_own_authorities())) {
+      return absl::FailedPreconditionError(
+          "it does not offer TLS, which tls:// or --tls-ca asks for; give its leafnodes block a "
+          "tls block");
+    }
+    if (context().options.allow_plaintext || address().Unmapped().is_loopback())
+      return absl::OkStatus();
+    return absl::FailedPreconditionError(
+        "it does not offer TLS, so credentials and messages would cross the network in the clear; "
+        "give its leafnodes block a tls block, or give --allow-plaintext");
   }
   if (certificates == nullptr)
     return absl::FailedPreconditionError("it requires TLS; give --tls-ca");

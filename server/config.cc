@@ -90,6 +90,19 @@ absl::Status CheckClosed(const Config& config) {
 
 }  // namespace
 
+absl::Status CheckTokensHidden(const Config& config) {
+  if (!config.tls_cert.empty() || config.nats.allow_plaintext) return absl::OkStatus();
+  for (const auto& [flag, address] : {std::pair("--nats-listen", config.nats.listen),
+                                      std::pair("--http-listen", config.http_listen)}) {
+    if (!IsBeyondLoopback(address)) continue;
+    return absl::InvalidArgumentError(
+        Cat(flag, " ", core::Printable(address),
+            " is beyond loopback, and its clients would send their tokens in the clear. Give "
+            "--tls-cert and --tls-key, or accept that with --allow-plaintext"));
+  }
+  return absl::OkStatus();
+}
+
 bool IsBeyondLoopback(const std::string& address) {
   const absl::StatusOr<core::HostPort> where = core::ParseHostPort(address);
   if (!where.ok()) return false;
@@ -123,6 +136,7 @@ absl::StatusOr<Config> LoadConfig(const CommandLine& command_line) {
   checked.Update(nats::CheckOptions(config.nats));
   checked.Update(CheckHttp(config.http_listen));
   if (checked.ok()) checked = CheckClosed(config);
+  if (checked.ok() && !config.broker.users.empty()) checked = CheckTokensHidden(config);
   if (checked.ok()) checked = LoadCertificates(config);
   if (!checked.ok()) return Locate(checked, std::move(assignments));
   return config;

@@ -15,6 +15,9 @@ namespace xrcbus::server {
 // or the file, line and key.
 absl::StatusOr<Config> LoadConfig(const CommandLine& command_line);
 
+// For a broker with users: an error if its NATS or HTTP clients' tokens could be read on a network.
+absl::Status CheckTokensHidden(const Config& config);
+
 // Whether a listener on `address` could be reached from another host. It may ask a name server.
 bool IsBeyondLoopback(const std::string& address);
 

@@ -113,6 +113,11 @@ class Daemon {
           "the file has no users, which would admit clients with no token; restart the broker if "
           "that is meant");
     }
+    // The listeners stay as they were started, whatever the file now says of them.
+    if (!fresh.broker.users.empty() && !broker_->access().requires_token()) {
+      if (const absl::Status hidden = CheckTokensHidden(config_); !hidden.ok())
+        return absl::FailedPreconditionError(Cat("the first users need a restart: ", hidden));
+    }
     return broker_->ReloadUsers(fresh.broker.users);
   }
 

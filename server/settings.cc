@@ -358,6 +358,8 @@ std::vector<Setting> MakeSettings() {
   add("tls-key", File(&Config::tls_key), "That certificate's PEM key");
   add("tls-ca", File(&Config::tls_ca),
       "PEM authorities for the uplink to trust, in place of the system's. It then requires TLS");
+  add("allow-plaintext", Switch(&Nats::allow_plaintext),
+      "Let the NATS listener, HTTP and the uplink carry tokens beyond loopback without TLS");
 
   group = "Logging";
   add("log-level",

@@ -211,6 +211,25 @@ TEST_F(Moving, ASilentFormerServerIsNotWaitedForLongAndItsEndIsAGap) {
   EXPECT_EQ(app_->Await(before + 1).back(), "gap ?");
 }
 
+// Linux takes 0.0.0.0 for this host, but it is no loopback address.
+TEST_F(LeafProtocol, BeyondLoopbackNothingIsSentWithoutTlsUnlessThatIsAllowed) {
+  for (const bool allowed : {false, true}) {
+    Port port;
+    port.Listen();
+    Bus bus({.uplinks = {Cat("nats-leaf://0.0.0.0:", port.number())},
+             .uplink_token = "secret",
+             .allow_plaintext = allowed});
+    Peer hub = port.Accept();
+    hub.Send(Info(port));
+    if (allowed) {
+      EXPECT_THAT(hub.Next(), ::testing::HasSubstr("secret"));
+    } else {
+      EXPECT_THAT(hub.ReadToEnd(), IsEmpty());
+      EXPECT_TRUE(bus.Logs("--allow-plaintext"));
+    }
+  }
+}
+
 TEST_F(LeafProtocol, TheNoticeOfALossIsRepeatedWhenOtherBrokersComeIntoView) {
   Start();
   app_->Publish("before", "the first connection");

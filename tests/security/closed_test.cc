@@ -127,6 +127,21 @@ TEST(NoUsers, AndAListenerBeyondLoopbackIsWrongUsage) {
   EXPECT_EQ(RunToEnd({kBrokerProgram, "--listen", "203.0.113.1:0"}).status, 2);
 }
 
+constexpr char kOneUser[] = "[[users]]\nname = \"ann\"\ntoken = \"secret\"\n";
+
+TEST(Tokens, DoNotCrossANetworkInTheClearUnlessThatIsAllowed) {
+  const std::string config = TempFile("users.toml", kOneUser);
+  for (const char* flag : {"--nats-listen", "--http-listen"}) {
+    Arguments check = {kBrokerProgram, "--config", config, "--check-config", flag, "0.0.0.0:0"};
+    const Outcome refused = RunToEnd(check);
+    EXPECT_EQ(refused.status, 2);
+    EXPECT_THAT(refused.err,
+                AllOf(HasSubstr(flag), HasSubstr("--tls-cert"), HasSubstr("--allow-plaintext")));
+    check.emplace_back("--allow-plaintext");
+    EXPECT_EQ(RunToEnd(check).status, 0);
+  }
+}
+
 TEST(NoUsers, AClientWithATokenRefusesTheBroker) {
   const BrokerProcess broker;
   for (const char* transport : {"xrc", "tcp"}) {
