@@ -75,7 +75,8 @@ class LocalClient {
   virtual uint64_t Mark() = 0;
   virtual bool Reached(uint64_t mark) const = 0;
   // As Mark, but Reached also waits until NextPiece has given out what those messages gave this
-  // client's own subscriptions, unless they are catching up. Use one kind of mark for a client.
+  // client's own subscriptions, but for jobs that wait in a group. Use one kind of mark for a
+  // client.
   virtual uint64_t MarkOwnCopies() = 0;
 
   // In effect for whatever anyone publishes after it returns.

@@ -112,6 +112,7 @@ void ShardSet::Stop() {
 
 void ShardSet::CompleteStats(Stats stats, std::function<void(Stats)> done) const {
   pools_->AddTo(stats);
+  replies_->AddTo(stats);
   if (store_ != nullptr) store_->AddTo(stats);
   stats.spool_bytes = spool_ == nullptr ? 0 : spool_->used();
   stats.spool_limit = spool_ == nullptr ? 0 : spool_->capacity();

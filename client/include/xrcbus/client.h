@@ -140,7 +140,8 @@ class XRCBUS_EXPORT Client {
   absl::StatusOr<Claim> ClaimPayload(std::string_view subject, size_t size,
                                      absl::Duration timeout = absl::InfiniteDuration());
   // OK means that the broker has routed everything published before the call. kDataLoss means that
-  // some publishes since the last Flush may not have reached it.
+  // some publishes since the last Flush may not have reached it, and kPermissionDenied that it
+  // dropped one as not allowed.
   absl::Status Flush(absl::Duration timeout = kDefaultTimeout);
 
   // Once this returns, every matching message published later is delivered or reported in a gap.
