@@ -1,5 +1,8 @@
 #include "verbs/cm.h"
 
+#include <fcntl.h>
+#include <unistd.h>
+
 #include <algorithm>
 #include <cerrno>
 
@@ -190,6 +193,14 @@ std::optional<CmEvent> CmChannel::NextEvent() {
   }
   api_.ack_cm_event(raw);
   return event;
+}
+
+void ReleaseRemovedDevice(const ibv_context* context) {
+  // The numbers stay taken, for librdmacm to close.
+  const int null = context->cmd_fd < 0 ? -1 : open("/dev/null", O_RDWR | O_CLOEXEC);
+  if (null < 0) return;
+  for (const int fd : {context->cmd_fd, context->async_fd}) dup3(null, fd, O_CLOEXEC);
+  close(null);
 }
 
 }  // namespace xrcbus::verbs

@@ -111,6 +111,12 @@ class CmChannel {
   std::unique_ptr<rdma_event_channel, void (*)(rdma_event_channel*)> channel_;
 };
 
+// After DEVICE_REMOVAL, with the context of the event's id. Soft-RoCE and siw hold a removal up
+// until every context is closed, and librdmacm keeps its own open until it next meets a new device.
+// This has the kernel close that one now. All of a process's ids share it, so only a program, never
+// a library, should call this.
+void ReleaseRemovedDevice(const ibv_context* context);
+
 }  // namespace xrcbus::verbs
 
 #endif  // XRCBUS_VERBS_CM_H_

@@ -103,9 +103,21 @@ void RcTransport::Serve(std::span<const pollfd> fds) {
     for (int i = 0; i < kEventBatch; ++i) {
       std::optional<verbs::CmEvent> event = listener.channel->NextEvent();
       if (!event) break;
+      if (event->request != nullptr && listener.address.is_wildcard())
+        AddWitness(listener, *event->request);
       OnCmEvent(*std::move(event));
     }
   }
+}
+
+void RcTransport::AddWitness(const Listeners::Listener& listener, const verbs::CmId& request) {
+  if (!DeviceFor(request).ok()) return;  // The request is refused with the cause.
+  Device& device = *std::ranges::find(devices_, request.context(), &Device::cm_context);
+  if (device.witness != nullptr) return;
+  core::Address address = core::Address(request.local_address()).Unmapped();
+  address.set_port(0);
+  auto id = listener.channel->CreateId();
+  if (id.ok() && (*id)->Bind(address.get()).ok()) device.witness = *std::move(id);
 }
 
 void RcTransport::OnCmEvent(verbs::CmEvent event) {
@@ -113,6 +125,7 @@ void RcTransport::OnCmEvent(verbs::CmEvent event) {
   if (event.type == RDMA_CM_EVENT_ESTABLISHED || event.type == RDMA_CM_EVENT_TIMEWAIT_EXIT) return;
   if (event.type == RDMA_CM_EVENT_DEVICE_REMOVAL) {
     const ibv_context* cm_context = event.source->verbs;
+    verbs::ReleaseRemovedDevice(cm_context);
     listeners_.Suspend(event.source);
     return RemoveDevice(cm_context);
   }

@@ -97,6 +97,8 @@ class RcTransport : public core::BrokerTransport, private PairMaker::Owner {
     const ibv_context* cm_context;  // What the ids on it have.
     int async_fd;
     std::shared_ptr<DeviceQueues> queues;
+    // Only an id that is bound to a device is told of its removal, and a wildcard listener is not.
+    std::unique_ptr<verbs::CmId> witness;
   };
 
   core::Recipient<RcWorker> WorkerAt(size_t shard) {
@@ -104,6 +106,7 @@ class RcTransport : public core::BrokerTransport, private PairMaker::Owner {
   }
   // Made the first time.
   absl::StatusOr<std::shared_ptr<DeviceQueues>> DeviceFor(const verbs::CmId& id);
+  void AddWitness(const Listeners::Listener& listener, const verbs::CmId& request);
   void OnCmEvent(verbs::CmEvent event);
   void OnRequest(verbs::CmEvent event);
   // Takes `id` if it succeeds.

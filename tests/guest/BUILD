@@ -9,6 +9,7 @@ xrcbus_test(
         "fabric_test.cc",
         "faults_test.cc",
         "iwarp_test.cc",
+        "removal_test.cc",
         "soft_roce_test.cc",
         "tcp_test.cc",
     ],
@@ -20,6 +21,7 @@ xrcbus_test(
     deps = [
         "//client",
         "//core/base",
+        "//tests/operate:tcp_client",
         "//tests/support",
     ],
 )
