@@ -8,6 +8,7 @@
 #include <cstdint>
 #include <map>
 #include <string_view>
+#include <tuple>
 #include <utility>
 #include <vector>
 
@@ -100,6 +101,20 @@ Labels ClientLabels(const ClientStats& client) {
           {"transport", client.transport}};
 }
 
+// Those in trouble, and then the oldest, whose series stay the same while others come and go.
+std::vector<const ClientStats*> ListedClients(const Stats& stats) {
+  constexpr size_t kMost = 256;
+  std::vector<const ClientStats*> listed;
+  listed.reserve(stats.clients.size());
+  for (const ClientStats& client : stats.clients) listed.push_back(&client);
+  std::ranges::sort(listed, {}, [](const ClientStats* client) {
+    return std::tuple(client->traffic.slow_subscriptions == 0, client->traffic.lost == 0,
+                      client->id);
+  });
+  listed.resize(std::min(listed.size(), kMost));
+  return listed;
+}
+
 double Seconds(core::Duration time) { return std::chrono::duration<double>(time).count(); }
 
 void AddPools(const Stats& stats, Exposition& out) {
@@ -114,8 +129,6 @@ void AddPools(const Stats& stats, Exposition& out) {
   }
 }
 
-// Only a subscription that is behind has series of its own, so that healthy ones can come and go
-// without adding any. The broker's list bounds how many there are.
 void AddStores(const Stats& stats, Exposition& out) {
   const auto add = [&](const char* name, uint64_t broker::StoreStats::* value, const char* help) {
     out.Family(name, help);
@@ -128,6 +141,8 @@ void AddStores(const Stats& stats, Exposition& out) {
   add("store_messages", &broker::StoreStats::messages, "Messages in a store.");
 }
 
+// Only a subscription that is behind has series of its own, so that healthy ones can come and go
+// without adding any. The broker's list bounds how many there are.
 void AddSubscriptions(const Stats& stats, Exposition& out) {
   const broker::SubscriptionList& all = stats.subscriptions;
   out.Family("subscriptions", "Subscriptions.").Sample(all.count());
@@ -199,11 +214,11 @@ std::string ToMetrics(const Stats& stats) {
                {"nats_slow_consumers", "nats_uplink_drops", "nats_uplink_failed_attempts",
                 "nats_uplink_oversize_messages", "nats_uplink_refused_messages"});
 
+  const std::vector<const ClientStats*> listed = ListedClients(stats);
   for (const auto& metric : kTrafficMetrics) {
     out.Family(core::Cat("client_", metric.name), metric.help);
-    for (const ClientStats& client : stats.clients) {
-      out.Sample(client.traffic.*metric.value, ClientLabels(client));
-    }
+    for (const ClientStats* client : listed)
+      out.Sample(client->traffic.*metric.value, ClientLabels(*client));
   }
   return out.Text();
 }

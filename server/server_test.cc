@@ -142,5 +142,15 @@ TEST(MetricsTest, OnlyTheWorstSubscriptionsHaveSeriesAndTheirPatternsStayText) {
   EXPECT_THAT(text, testing::Not(HasSubstr(R"(subscription="901")")));
 }
 
+TEST(Metrics, HaveSeriesForABoundedNumberOfClientsAndTheSlowOnesFirst) {
+  broker::Stats stats;
+  for (uint64_t id = 1; id <= 1000; ++id) stats.clients.push_back({.id = id});
+  stats.clients.back().traffic.slow_subscriptions = 1;
+  const std::string text = ToMetrics(stats);
+  EXPECT_THAT(text, HasSubstr(R"(client_pending_bytes{id="1000")"));
+  EXPECT_THAT(text, HasSubstr(R"(client_pending_bytes{id="255")"));
+  EXPECT_THAT(text, testing::Not(HasSubstr(R"({id="256")")));
+}
+
 }  // namespace
 }  // namespace xrcbus::server
