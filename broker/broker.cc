@@ -52,8 +52,11 @@ Broker::Broker(Options options)
   shards_->replies().SetUsers(options_.users);
   core::BrokerTransport::Context context = {.owner = *coordinator_,
                                             .coordinator = coordinator_->address().mailbox(),
-                                            .log = options_.log};
+                                            .log = options_.log,
+                                            .buffers = shards_->pools().connections};
   for (size_t i = 0; i < shards_->size(); ++i) context.shards.push_back((*shards_)[i].mailbox());
+  for (const auto& mailbox : context.shards) mailbox->CountIn(context.buffers);
+  context.coordinator->CountIn(context.buffers);
   transports_ = std::make_unique<Transports>(options_, access(), context);
 }
 

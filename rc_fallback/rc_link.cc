@@ -29,6 +29,7 @@ void RcLink::StageBacklog() {
   if (control_sent_ >= control_backlog()) {
     control_.erase(0, control_sent_);
     control_sent_ = 0;
+    if (control_.empty() && control_.capacity() > proto::kMaxFrameSize) control_.shrink_to_fit();
   }
 }
 

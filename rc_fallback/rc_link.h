@@ -41,6 +41,7 @@ class RcLink final : public core::Link {
   // Queues bytes of the control stream. Post sends as many as there is room for.
   void QueueControl(std::string_view bytes) { control_.append(bytes); }
   size_t control_backlog() const { return control_.size() - control_sent_; }
+  size_t memory() const { return control_.capacity(); }
   // Whether control bytes or a report of link credit wait for Post.
   bool has_backlog() const { return control_backlog() > 0 || received_ >= report_at_; }
 

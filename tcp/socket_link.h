@@ -42,6 +42,7 @@ class SocketLink final : public core::Link {
   void Flush();
   bool full() const { return full_; }
   size_t backlog() const { return output_.size() - written_; }
+  size_t memory() const { return output_.capacity() + stream_.memory(); }
   // Frees the buffer, unless it has been used since the last call.
   void Trim();
 

@@ -5,9 +5,12 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <memory>
+#include <utility>
 
 #include "broker/common/options.h"
 #include "broker/common/stats.h"
+#include "core/memory/connection_memory.h"
 #include "core/memory/memory_pool.h"
 #include "proto/record.h"
 
@@ -24,6 +27,7 @@ class MemoryPools {
                       options.subscription_bytes / 2),
         gateway("gateway-memory", std::max(options.gateway_bytes, 4 * LargestRecord(options)),
                 std::max(options.gateway_bytes / 4, 2 * LargestRecord(options))),
+        connections(core::ConnectionMemory::MakePool(options.backlog_bytes)),
         options_(options) {}
 
   static size_t LargestRecord(const Options& options) {
@@ -38,13 +42,14 @@ class MemoryPools {
     stats.pools["conflation"] = {.limit = options_.conflation_bytes};
     stats.pools["large-memory"] = {.limit = options_.large_bytes, .cache = true};
     stats.pools[reassembly.name()] = {.limit = reassembly.limit()};
-    for (const core::MemoryPool* pool : {&subscriptions, &gateway})
+    for (const core::MemoryPool* pool : {&subscriptions, &gateway, &std::as_const(*connections)})
       stats.pools[pool->name()] = {.used = pool->used(), .limit = pool->limit()};
   }
 
   core::MemoryPool reassembly;     // Messages larger than a frame, until they are routed.
   core::MemoryPool subscriptions;  // With their index.
   core::MemoryPool gateway;        // The buffers of NATS connections, the uplink and older peers.
+  const std::shared_ptr<core::MemoryPool> connections;  // See core::ConnectionMemory.
 
  private:
   const Options& options_;

@@ -8,6 +8,7 @@
 #include <functional>
 #include <list>
 #include <string_view>
+#include <utility>
 
 #include "broker/store/stored_record.h"
 #include "core/base/clock.h"
@@ -50,6 +51,7 @@ class JobPool {
   explicit JobPool(core::FramePool& frames) : frames_(frames) {}
 
   size_t bytes() const { return bytes_; }
+  size_t spare_bytes() const { return spare_bytes_; }
 
   void PushBack(Jobs& jobs, const Routed& message, uint64_t key) {
     if (spare_.empty()) {
@@ -58,6 +60,7 @@ class JobPool {
       spare_bytes_ -= spare_.front().bytes();
     }
     jobs.splice(jobs.end(), spare_, spare_.begin());
+    used_ = true;
     Job& job = jobs.back();
     job.stored.Set(message);
     job.key = key;
@@ -79,11 +82,22 @@ class JobPool {
     spare_.splice(spare_.begin(), jobs, jobs.begin());
   }
 
+  // Frees some spare ones, if no job has been made since the last call.
+  void Trim() {
+    constexpr int kMostAtOnce = 8192;
+    for (int left = std::exchange(used_, false) ? 0 : kMostAtOnce; left > 0 && !spare_.empty();
+         --left) {
+      spare_bytes_ -= spare_.back().bytes();
+      spare_.pop_back();
+    }
+  }
+
  private:
   core::FramePool& frames_;
   Jobs spare_;
   size_t bytes_ = 0;
   size_t spare_bytes_ = 0;
+  bool used_ = false;
 };
 
 }  // namespace xrcbus::broker

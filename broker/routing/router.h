@@ -94,6 +94,7 @@ class Router {
   // With a store, it also brings consumers' places and publishers' news up to date.
   void Trim() {
     shard_.frames.Trim();
+    shard_.jobs.Trim();
     if (commits_ != nullptr) ReviewStore();
   }
 

@@ -44,7 +44,7 @@ RouterStats Router::GetStats() {
     const bool cached = entry != nullptr && entry->last.blob().get() == record.bytes().data();
     if (cached || record.value() > forgotten) stats.backlog_bytes -= record.size();
   });
-  stats.spare_bytes = shard_.frames.spare_bytes();
+  stats.spare_bytes = shard_.frames.spare_bytes() + shard_.jobs.spare_bytes();
   return stats;
 }
 

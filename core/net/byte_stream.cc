@@ -190,6 +190,11 @@ size_t ByteStream::Write(std::string_view bytes) {
 
 bool ByteStream::has_unsent() const { return tls_ != nullptr && !tls_->unsent.empty(); }
 
+size_t ByteStream::memory() const {
+  constexpr size_t kSession = size_t{48} << 10;
+  return tls_ == nullptr ? 0 : kSession + tls_->unsent.capacity();
+}
+
 void ByteStream::EndWriting() {
   if (tls_ != nullptr && !handshaking()) {
     SSL_shutdown(tls_->session.get());

@@ -50,6 +50,8 @@ class ByteStream {
   size_t Write(std::span<const iovec> pieces);
   size_t Write(std::string_view bytes);
   bool has_unsent() const;
+  // What it has on the heap. OpenSSL's part is an estimate.
+  size_t memory() const;
   // Tells the peer that nothing follows. Call it when nothing is unsent.
   void EndWriting();
 

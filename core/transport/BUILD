@@ -1,4 +1,4 @@
-load("//bazel:defs.bzl", "xrcbus_library")
+load("//bazel:defs.bzl", "xrcbus_library", "xrcbus_test")
 
 xrcbus_library(
     name = "path_options",
@@ -54,6 +54,13 @@ xrcbus_library(
     ],
     deps = [
         ":transport_stats",
+        "//core/memory",
         "//core/stream",
     ],
+)
+
+xrcbus_test(
+    name = "mailbox_test",
+    srcs = ["mailbox_test.cc"],
+    deps = [":broker_transport"],
 )

@@ -177,6 +177,7 @@ class BrokerTransport {
     std::shared_ptr<Mailbox> coordinator;
     std::vector<std::shared_ptr<Mailbox>> shards;
     Logger log;
+    std::shared_ptr<MemoryPool> buffers = ConnectionMemory::MakePool();
   };
 
   // Its endpoints are gone, and the mailboxes closed.

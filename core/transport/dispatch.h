@@ -7,14 +7,12 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <string>
 #include <string_view>
 
 #include "core/transport/broker_transport.h"
 
 namespace xrcbus::core {
-
-// Credit keeps a mailbox far below this, unless a client ignores it.
-inline constexpr size_t kMaxMailboxBytes = size_t{256} << 20;
 
 // `end` is the connection's on `home`, and null while it carries no data. Calls `fail` with a
 // reason if the connection must end. True if the frame was data or credit.
@@ -31,8 +29,8 @@ bool DispatchFrame(const BrokerTransport::Context& context, size_t home, uint64_
     return true;
   }
   Mailbox& next = for_a_shard ? *context.shards[frame.header.stream] : *context.coordinator;
-  if (next.Post(MailKind::kFromClient, epoch, {bytes}) > kMaxMailboxBytes)
-    fail("it sends faster than the broker can read");
+  if (const absl::Status posted = next.PostFromClient(epoch, bytes); !posted.ok())
+    fail(std::string(posted.message()));
   return for_a_shard;
 }
 

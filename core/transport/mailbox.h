@@ -5,7 +5,7 @@
 //     shard.Post(CloseSession{id});  // Later, on the mailbox's thread: Handle(CloseSession{id}).
 //
 // The owner takes everything in one swap, so nothing is allocated for a frame once the mailbox has
-// grown, and a post makes a system call only when the owner sleeps. Credit bounds what is in it.
+// grown, and a post makes a system call only when the owner sleeps.
 
 #ifndef XRCBUS_CORE_TRANSPORT_MAILBOX_H_
 #define XRCBUS_CORE_TRANSPORT_MAILBOX_H_
@@ -16,13 +16,17 @@
 #include <initializer_list>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
 
+#include "absl/container/flat_hash_map.h"
 #include "absl/functional/any_invocable.h"
+#include "absl/status/status.h"
 #include "core/base/os.h"
+#include "core/memory/connection_memory.h"
 #include "core/stream/link.h"
 
 namespace xrcbus::core {
@@ -38,8 +42,14 @@ class Mailbox {
  public:
   bool valid() const { return notifier_.valid(); }
 
-  // `epoch` names the connection. Returns how many bytes now wait.
-  size_t Post(MailKind kind, uint64_t epoch, std::initializer_list<std::string_view> pieces);
+  // From then on its buffers are counted there.
+  void CountIn(std::shared_ptr<MemoryPool> pool);
+
+  // `epoch` names the connection.
+  void Post(MailKind kind, uint64_t epoch, std::initializer_list<std::string_view> pieces);
+  // For a frame that no credit may have bounded. An error, and no post, if that connection has too
+  // much waiting here.
+  absl::Status PostFromClient(uint64_t epoch, std::string_view frame);
   // Has the owner's thread destroy `object`, after the commands that were posted before.
   template <typename T>
   void Dispose(T object) {
@@ -86,14 +96,20 @@ class Mailbox {
     uint64_t epoch;
   };
 
-  void PostCommand(BoundCommand command) { Deliver({MailKind::kCommand, 0, 0}, {}, &command); }
-  size_t Deliver(Envelope envelope, std::initializer_list<std::string_view> pieces,
-                 BoundCommand* command);
+  void PostCommand(BoundCommand command);
+  // Gives up the lock.
+  void Deliver(std::unique_lock<std::mutex>& lock, Envelope envelope,
+               std::initializer_list<std::string_view> pieces);
+  void Count();
   void Swap();
 
   std::mutex mutex_;
   std::string bytes_;
   std::vector<BoundCommand> commands_;
+  std::optional<ConnectionMemory> counted_;
+  size_t taken_memory_ = 0;
+  // By epoch, what each has added since the mailbox became long.
+  absl::flat_hash_map<uint64_t, size_t> senders_;
   bool closed_ = false;
   bool sleeping_ = false;
   uint64_t wake_ups_ = 0;  // Promised under the lock, and perhaps not yet made.
@@ -104,6 +120,7 @@ class Mailbox {
   bool slept_ = false;
   uint64_t wake_ups_taken_ = 0;
   size_t memory_ = 0;
+  int short_turns_ = 0;  // In a row, with little mail.
   std::string taken_;
   std::vector<BoundCommand> taken_commands_;
 };

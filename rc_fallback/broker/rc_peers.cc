@@ -9,10 +9,6 @@ namespace {
 constexpr core::Duration kLinger = std::chrono::milliseconds(10);
 constexpr core::Duration kLongestLinger = std::chrono::seconds(1);
 
-// A client that keeps to its credit, and reads what it asks for, stays far below these.
-constexpr size_t kMaxRelayedFrames = 4096;
-constexpr size_t kMaxControlBacklog = size_t{32} << 20;
-
 bool HasLingered(RcPeers::Peer& peer, core::Time now) {
   if (peer.queues.removed) return true;
   const core::SendQueue& queue = peer.link.queue();
@@ -26,16 +22,17 @@ bool HasLingered(RcPeers::Peer& peer, core::Time now) {
 }  // namespace
 
 RcPeers::Peer::Peer(uint64_t connection_epoch, std::shared_ptr<HomeQueuePair> home,
-                    core::FramePool& frames)
+                    core::FramePool& frames, std::shared_ptr<core::MemoryPool> pool)
     : epoch(connection_epoch),
       queues(*home->queues),
       pair(std::move(home)),
       link(*pair->qp, *queues.sends, core::SendQueue::Signal::kEveryChain),
-      relay(link, frames) {}
+      relay(link, frames),
+      memory(std::move(pool)) {}
 
 void RcPeers::Add(uint64_t epoch, std::shared_ptr<HomeQueuePair> pair) {
   const ShardQueues& queues = *pair->queues;
-  auto peer = std::make_unique<Peer>(epoch, std::move(pair), frames_);
+  auto peer = std::make_unique<Peer>(epoch, std::move(pair), frames_, pool_);
   by_qp_[queues.Key(peer->pair->qp->number())] = peer.get();
   by_queue_[queues.Key(peer->link.queue().id())] = peer.get();
   by_epoch_[epoch] = std::move(peer);
@@ -66,20 +63,25 @@ RcPeers::Peer* RcPeers::FindByQp(const ShardQueues& queues, uint32_t qp_number) 
   return found == by_qp_.end() ? nullptr : found->second;
 }
 
-void RcPeers::SendControl(uint64_t epoch, std::string_view bytes) {
+RcPeers::Peer* RcPeers::FindWithRoom(uint64_t epoch) {
   Peer* peer = Find(epoch);
-  if (peer == nullptr || peer->failed) return;
-  if (peer->link.control_backlog() > kMaxControlBacklog)
-    return Fail(*peer, "it reads no control messages");
+  if (peer == nullptr) return nullptr;
+  peer->CountMemory();
+  if (!peer->memory.MayAdd(peer->waiting_bytes()))
+    Fail(*peer, "it asks for more than it reads: " + peer->memory.Limit());
+  return peer->failed ? nullptr : peer;
+}
+
+void RcPeers::SendControl(uint64_t epoch, std::string_view bytes) {
+  Peer* peer = FindWithRoom(epoch);
+  if (peer == nullptr) return;
   peer->link.QueueControl(bytes);
   MarkBusy(*peer);
 }
 
 void RcPeers::Relay(uint64_t epoch, const proto::Frame& frame) {
-  Peer* peer = Find(epoch);
-  if (peer == nullptr || peer->failed) return;
-  if (peer->relay.size() > kMaxRelayedFrames)
-    return Fail(*peer, "it gives credit and posts no buffers");
+  Peer* peer = FindWithRoom(epoch);
+  if (peer == nullptr) return;
   peer->relay.Add(frame);
   MarkBusy(*peer);
 }
@@ -111,6 +113,7 @@ void RcPeers::FlushBusy() {
   std::erase_if(busy_, [this](Peer* peer) {
     peer->relay.Drain();
     peer->link.Post();
+    peer->CountMemory();
     if (peer->transfers != nullptr) peer->transfers->Advance();
     if (const char* failure = peer->link.queue().failure()) Fail(*peer, failure);
     peer->busy = !peer->failed && (peer->relay.size() > 0 || peer->link.has_backlog() ||

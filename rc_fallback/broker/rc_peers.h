@@ -21,13 +21,18 @@ namespace xrcbus::rc_fallback {
 class RcPeers {
  public:
   struct Peer {
-    Peer(uint64_t connection_epoch, std::shared_ptr<HomeQueuePair> home, core::FramePool& frames);
+    Peer(uint64_t connection_epoch, std::shared_ptr<HomeQueuePair> home, core::FramePool& frames,
+         std::shared_ptr<core::MemoryPool> pool);
+
+    size_t waiting_bytes() const { return link.control_backlog() + relay.bytes(); }
+    void CountMemory() { memory.Count(sizeof *this + link.memory() + relay.bytes()); }
 
     const uint64_t epoch;
     ShardQueues& queues;
     std::shared_ptr<HomeQueuePair> pair;
     RcLink link;
     RelayQueue relay;
+    core::ConnectionMemory memory;
     std::unique_ptr<core::TransferQueue> transfers;  // Null until the first.
     bool asked_for_windows = false;
     // Set while it carries data. Otherwise all its frames are the coordinator's.
@@ -40,8 +45,11 @@ class RcPeers {
 
   // Told once for each connection that can no longer be used.
   using OnFailure = std::function<void(uint64_t epoch, const std::string& reason)>;
-  RcPeers(std::shared_ptr<core::Mailbox> firmware, OnFailure on_failure)
-      : firmware_(std::move(firmware)), on_failure_(std::move(on_failure)) {}
+  RcPeers(std::shared_ptr<core::Mailbox> firmware, std::shared_ptr<core::MemoryPool> pool,
+          OnFailure on_failure)
+      : firmware_(std::move(firmware)),
+        pool_(std::move(pool)),
+        on_failure_(std::move(on_failure)) {}
 
   void Add(uint64_t epoch, std::shared_ptr<HomeQueuePair> pair);
   // The QP is in ERR. It lingers, because destroying it at once would lose the SRQ's buffers that
@@ -68,9 +76,12 @@ class RcPeers {
   core::Time Tick(core::Time now);
 
  private:
+  // Null if it has failed, or does so now for what it has waiting.
+  Peer* FindWithRoom(uint64_t epoch);
   void FlushBusy();
 
   const std::shared_ptr<core::Mailbox> firmware_;
+  const std::shared_ptr<core::MemoryPool> pool_;
   const OnFailure on_failure_;
   core::FramePool frames_;
   absl::flat_hash_map<uint64_t, std::unique_ptr<Peer>> by_epoch_;

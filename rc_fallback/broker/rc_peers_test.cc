@@ -71,7 +71,7 @@ class RcPeersTest : public testing::Test {
       Must(QueuePair::CreateRc(device_, *client_cq_, nullptr, 1, 1));
   QueuePair* home_ = nullptr;
   const std::shared_ptr<core::Mailbox> coordinator_ = std::make_shared<core::Mailbox>();
-  RcPeers peers_{coordinator_,
+  RcPeers peers_{coordinator_, core::ConnectionMemory::MakePool(),
                  [](uint64_t, const std::string& reason) { ADD_FAILURE() << reason; }};
   core::Time now_;
 };
@@ -83,6 +83,20 @@ TEST_F(RcPeersTest, AShardThatIsHeldUpLosesNoBufferToAQueuePairThatItRemoves) {
   for (size_t turn = 0; turn < kBuffers; ++turn) returned += SlowTurn();
   EXPECT_EQ(returned, kBuffers);
   EXPECT_EQ(home_queue_pairs(), 0);
+}
+
+TEST_F(RcPeersTest, AnswersThatPileUpAreCountedAndThenEndTheConnection) {
+  std::string failure;
+  const auto pool = core::ConnectionMemory::MakePool();
+  RcPeers peers(coordinator_, pool, [&](uint64_t, const std::string& reason) { failure = reason; });
+  peers.Add(kEpoch, peers_.Find(kEpoch)->pair);
+  const std::string answer(1000, 'x');
+  for (size_t sent = 0; failure.empty(); sent += answer.size()) {
+    ASSERT_LE(sent, pool->share() + answer.size());
+    peers.SendControl(kEpoch, answer);
+  }
+  EXPECT_NE(failure.find("connection-buffers"), std::string::npos);
+  EXPECT_GT(pool->used(), core::ConnectionMemory::kWithinCredit);
 }
 
 // Nothing here reads async events, so LAST_WQE_REACHED is not what ends the wait.

@@ -13,7 +13,7 @@ RcWorker::RcWorker(const core::BrokerTransport::Context& context, size_t shard,
     : context_(context),
       shard_(shard),
       firmware_(std::move(firmware)),
-      peers_(firmware_,
+      peers_(firmware_, context.buffers,
              [this](uint64_t epoch, const std::string& reason) { ReportLost(epoch, reason); }),
       transfers_(context.shards[shard], firmware_, peers_) {}
 
@@ -113,7 +113,7 @@ bool RcWorker::OnReceive(ShardQueues& queues, const ibv_wc& completion) {
 
 bool RcWorker::OnFrame(RcPeers::Peer& peer, std::string_view bytes) {
   return core::DispatchFrame(context_, shard_, peer.epoch, peer.end, bytes,
-                             [&](const char* reason) { peers_.Fail(peer, reason); });
+                             [&](const std::string& reason) { peers_.Fail(peer, reason); });
 }
 
 void RcWorker::Arm(std::vector<pollfd>& fds) {

@@ -15,6 +15,7 @@ void RelayQueue::Add(const proto::Frame& frame) {
   if (queue.empty() && link_.Send(frame.header, frame.body, {})) return;
   char* body = frame.body.empty() ? nullptr : pool_.Take();
   if (body != nullptr) proto::CopyBytes(body, frame.body);
+  bodies_ += body != nullptr ? 1 : 0;
   queue.push_back({frame.header, body, frame.body.size()});
 }
 
@@ -29,6 +30,7 @@ void RelayQueue::Drain() {
 
 void RelayQueue::Pop(core::Ring<Waiting>& queue) {
   if (queue.front().body != nullptr) pool_.Give(queue.front().body);
+  bodies_ -= queue.front().body != nullptr ? 1 : 0;
   queue.pop_front();
 }
 

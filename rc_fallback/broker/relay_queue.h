@@ -25,6 +25,7 @@ class RelayQueue {
   // Stages what there is room for.
   void Drain();
   size_t size() const { return credit_.size() + data_.size(); }
+  size_t bytes() const { return size() * sizeof(Waiting) + bodies_ * core::FramePool::kBufferSize; }
 
  private:
   struct Waiting {
@@ -39,6 +40,7 @@ class RelayQueue {
   core::FramePool& pool_;
   core::Ring<Waiting> credit_;
   core::Ring<Waiting> data_;
+  size_t bodies_ = 0;
 };
 
 }  // namespace xrcbus::rc_fallback

@@ -24,9 +24,6 @@ constexpr size_t kLargestRead = size_t{128} << 10;
 constexpr uint64_t kBusyTurns = 512;
 constexpr uint64_t kQuietStride = 16;
 
-// A client that keeps to its credit, and reads what it asks for, stays far below this.
-constexpr size_t kMaxBacklog = size_t{32} << 20;
-
 }  // namespace
 
 TcpWorker::Peer* TcpWorker::Find(uint64_t epoch) const {
@@ -36,8 +33,10 @@ TcpWorker::Peer* TcpWorker::Find(uint64_t epoch) const {
 
 void TcpWorker::Handle(AddPeer command) {
   if (buffer_ == nullptr) buffer_ = std::make_unique_for_overwrite<char[]>(kBufferSize);
+  buffer_memory_.Count(kBufferSize);
   const uint64_t epoch = command.epoch;
-  Peer& peer = *(peers_[epoch] = std::make_unique<Peer>(std::move(command), ready_.fd()));
+  Peer& peer =
+      *(peers_[epoch] = std::make_unique<Peer>(std::move(command), ready_.fd(), context_.buffers));
   if (const absl::Status watched = peer.link.Watch(); !watched.ok())
     return Fail(peer, core::Cat(watched));
   ReadAgain(peer);
@@ -76,13 +75,15 @@ void TcpWorker::Detach(uint64_t epoch, core::Latch /*sent*/) {
 void TcpWorker::Forward(core::MailKind kind, uint64_t epoch, std::string_view bytes) {
   Peer* peer = peers_.empty() ? nullptr : Find(epoch);
   if (peer == nullptr) return;
-  if (peer->link.backlog() > kMaxBacklog) return Fail(*peer, "it asks for more than it reads");
+  if (!peer->memory.MayAdd(peer->link.backlog()))
+    return Fail(*peer, "it asks for more than it reads: " + peer->memory.Limit());
   if (kind == core::MailKind::kControlToClient) {
     peer->link.QueueControl(bytes);
   } else {
     const proto::Frame frame = *proto::ParseFrame(bytes);
     peer->link.Queue(frame.header, frame.body);
   }
+  peer->CountMemory();
   if (!std::exchange(peer->forwarded, true)) forwarded_.push_back(epoch);
 }
 
@@ -147,6 +148,7 @@ TcpWorker::Delivered TcpWorker::Deliver(core::Time /*now*/) {
     if (cut == Cut::kIncomplete) peer->partial.assign(input.bytes);
     if (cut == Cut::kMalformed) Fail(*peer, "it sent a frame of an impossible size");
     if (const std::string& end = peer->link.stream().end(); !end.empty()) Fail(*peer, end);
+    peer->CountMemory();
   }
   inputs_.clear();
   return delivered;
@@ -154,7 +156,7 @@ TcpWorker::Delivered TcpWorker::Deliver(core::Time /*now*/) {
 
 bool TcpWorker::OnFrame(Peer& peer, std::string_view bytes) {
   return core::DispatchFrame(context_, shard_, peer.epoch, peer.end, bytes,
-                             [&](const char* reason) { Fail(peer, reason); });
+                             [&](const std::string& reason) { Fail(peer, reason); });
 }
 
 void TcpWorker::Arm(std::vector<pollfd>& fds) {
@@ -171,6 +173,7 @@ core::Time TcpWorker::Tick(core::Time now) {
   for (const auto& [epoch, peer] : peers_) {
     peer->link.Trim();
     if (peer->partial.empty()) std::string().swap(peer->partial);
+    peer->CountMemory();
   }
   return core::kNever;
 }

@@ -51,14 +51,18 @@ class TcpWorker final : public core::TransportWorker {
 
  private:
   struct Peer {
-    Peer(AddPeer added, int epoll)
+    Peer(AddPeer added, int epoll, std::shared_ptr<core::MemoryPool> pool)
         : epoch(added.epoch),
           link(std::move(added.stream), epoll, epoch),
-          partial(std::move(added.input)) {}
+          partial(std::move(added.input)),
+          memory(std::move(pool)) {}
+
+    void CountMemory() { memory.Count(sizeof *this + link.memory() + partial.capacity()); }
 
     const uint64_t epoch;
     SocketLink link;
     std::string partial;  // The start of a packet.
+    core::ConnectionMemory memory;
     core::StreamEnd* end = nullptr;
     bool failed = false;
     bool removed = false;    // It is kept only until Detach.
@@ -85,6 +89,7 @@ class TcpWorker final : public core::TransportWorker {
   core::ReadableSet ready_;
   absl::flat_hash_map<uint64_t, std::unique_ptr<Peer>> peers_;  // By epoch.
   std::unique_ptr<char[]> buffer_;                              // Shared by one turn's reads.
+  core::ConnectionMemory buffer_memory_{context_.buffers};
   std::vector<Input> inputs_;
   core::Ring<uint64_t> unread_;  // Peers with input that no event will tell of.
   std::vector<uint64_t> forwarded_;

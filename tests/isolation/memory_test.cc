@@ -144,7 +144,6 @@ TEST_P(RudeMix, StaysWithinTheBudgetsAndIsAccountedFor) {
   if (GetParam() > 1 && !FullRun()) GTEST_SKIP() << "for tools/test --full";
   const size_t each = 20 * GetParam();
   // As docs/memory.md states them.
-  constexpr int64_t kMailboxes = 16 * kMiB;
   const int64_t fixed = 64 * kMiB + 2 * static_cast<int64_t>(each) * kMiB / 3;
   WatchedBroker broker({"--retain", "32MiB", "--backlog", "64MiB", "--reassembly", "32MiB",
                         "--subject-cache", "32MiB", "--conflation", "8MiB", "--subscription-memory",
@@ -153,8 +152,9 @@ TEST_P(RudeMix, StaysWithinTheBudgetsAndIsAccountedFor) {
   const auto total = [&](const char* figure, bool with_caches) {
     const Json pools = broker.Stats()["pools"];
     int64_t sum = 0;
-    for (const char* name : {"retain", "backlog", "reassembly", "subject-cache", "conflation",
-                             "subscription-memory", "gateway-memory", "spool-buffers"}) {
+    for (const char* name :
+         {"retain", "backlog", "reassembly", "subject-cache", "conflation", "subscription-memory",
+          "gateway-memory", "spool-buffers", "connection-buffers"}) {
       if (with_caches || !pools[name]["cache"].boolean()) sum += pools[name][figure].integer();
     }
     return sum;
@@ -195,13 +195,16 @@ TEST_P(RudeMix, StaysWithinTheBudgetsAndIsAccountedFor) {
   EXPECT_TRUE(Eventually([&] {
     const int64_t grown = broker.Growth();
     const int64_t counted = total("used", true);
-    return counted > (grown - kMailboxes) * 4 / 5 && counted < grown * 6 / 5;
+    return counted > grown * 4 / 5 && counted < grown * 6 / 5;
   })) << report();
+  const Json pools = broker.Stats()["pools"];
+  for (const char* name : {"backlog", "reassembly", "gateway-memory", "connection-buffers"})
+    EXPECT_LE(pools[name]["used"].integer(), pools[name]["limit"].integer()) << name;
   std::puts(report().c_str());
 
   steady = nullptr;
   mortal = nullptr;
-  EXPECT_TRUE(Eventually([&] { return total("used", false) < kMailboxes; })) << report();
+  EXPECT_TRUE(Eventually([&] { return total("used", false) < 16 * kMiB; })) << report();
 }
 
 INSTANTIATE_TEST_SUITE_P(, RudeMix, ::testing::Values(1, 10),

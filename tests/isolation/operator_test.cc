@@ -55,6 +55,23 @@ TEST(Operator, SeesWhichSubscriptionsAreStuck) {
   EXPECT_THAT(page, Not(HasSubstr("pattern=\"quiet\""))) << "a healthy one has no series";
 }
 
+TEST(Operator, SeesWhoHoldsPublishersWhenTheSpoolIsFull) {
+  WatchedBroker broker({"--spool", "0", "--retain", "1MiB"});
+  Client stalled = broker.Connect({.name = "archive"});
+  Must(stalled.Subscribe("md.>", [](const Message&) {}));
+  Client writer = broker.Connect();
+  ASSERT_TRUE(Eventually([&] {
+    while (writer.TryPublish("md.a", std::string(10000, 'x')).ok()) continue;
+    return broker.Stats()["subscriptions"]["worst"].items().at(0)["holds_publishers"].boolean();
+  }));
+  EXPECT_THAT(broker.Run({"stats"}).out, ContainsRegex("HOLDING +archive +catch-up .*md\\.>"));
+  EXPECT_TRUE(broker.process().WaitForErr("publishers wait for client"));
+
+  Must(stalled.Close());
+  Must(writer.Flush());
+  EXPECT_THAT(broker.Run({"stats"}).out, Not(HasSubstr("HOLDING")));
+}
+
 TEST(Operator, IsToldWhichLimitANatsClientMet) {
   WatchedBroker broker({"--max-payload", "1MiB", "--subscription-memory", "1MiB"});
   // No payload follows, so the refusal cannot have waited for it.

@@ -96,9 +96,15 @@ TEST_F(Keys, KeepTheirOrderThoughHandlersThrow) {
   workers_.clear();
 }
 
-class KeysByDefault : public Farm {
+// The parameter is the number of shards. By default a subject's first token chooses its shard.
+class KeyOrder : public Farm, public testing::WithParamInterface<std::string> {
  protected:
-  KeysByDefault() : Farm({"--nats-listen", "127.0.0.1:0"}) {}
+  KeyOrder() : Farm({"--nats-listen", "127.0.0.1:0", "--shards", GetParam()}) {}
+
+  // With one shard, they have no token in common.
+  static std::string SubjectOf(size_t source) {
+    return GetParam() == "1" ? core::Cat("source", source) : core::Cat("daq.", source);
+  }
 
   Peer ConnectNats() {
     const std::string line = broker_.process().WaitForErr("serving NATS at ").value();
@@ -106,7 +112,9 @@ class KeysByDefault : public Farm {
   }
 };
 
-TEST_F(KeysByDefault, KeepTheirOrderOverSubjectsAndPublishersAlsoWithNatsMembers) {
+INSTANTIATE_TEST_SUITE_P(Shards, KeyOrder, testing::Values("1", "4"));
+
+TEST_P(KeyOrder, HoldsOverSubjectsAndPublishersAlsoWithNatsMembers) {
   constexpr size_t kKeys = 60;
   constexpr size_t kEach = 12;
   std::map<std::string, std::pair<int, size_t>> owner_and_next;
@@ -127,7 +135,7 @@ TEST_F(KeysByDefault, KeepTheirOrderOverSubjectsAndPublishersAlsoWithNatsMembers
 
   Peer nats_source = ConnectNats();
   for (size_t number = 0; number < kEach; ++number) {
-    const std::string subject = core::Cat("source", number % 5, ".data");
+    const std::string subject = SubjectOf(number % 5);
     const std::string payload = core::Cat(number);
     for (size_t key = 0; key < kKeys; ++key) {
       const std::string headers = core::Cat("NATS/1.0\r\nXrcbus-Key: ", key, "\r\n\r\n");

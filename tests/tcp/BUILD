@@ -10,6 +10,7 @@ xrcbus_test(
     ],
     deps = [
         "//client",
+        "//core/stream",
         "//softrdma:faults",
         "//tcp",
         "//tests/operate:tcp_client",

@@ -3,11 +3,13 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <atomic>
 #include <string>
 #include <thread>
 #include <vector>
 
+#include "core/stream/control_stream.h"
 #include "tcp/wire.h"
 #include "tests/operate/tcp_client.h"
 #include "tests/support/broker_process.h"
@@ -140,6 +142,39 @@ TEST(Opening, OfAnotherProtocolGetsNoAnswerAndOfAnotherVersionItsReason) {
   TcpClient newer(broker.address());
   newer.Send(opening);
   EXPECT_THAT(newer.ReadToEnd(), HasSubstr("protocol version mismatch"));
+}
+
+std::string ControlPacket(const proto::Control& message, size_t times = 1) {
+  std::string frame(proto::Bytes(proto::FrameHeader{.kind = proto::FrameKind::kControl}));
+  for (; times > 0; --times) frame += core::EncodeControl(message);
+  const auto size = static_cast<uint32_t>(frame.size());
+  return std::string(reinterpret_cast<const char*>(&size), sizeof size) + frame;
+}
+
+TEST(Answers, ThatAClientNeverReadsAreCountedAndThenEndIt) {
+  constexpr int64_t kMiB = 1 << 20;
+  BrokerProcess broker({"--backlog", "64MiB", "--heartbeat-timeout", "10m"});
+  Client bystander = Must(Client::Connect(broker.address(), {.transports = Transports::kTcpOnly}));
+  const auto stats = [&] { return Json::Parse(Must(bystander.Stats(kLong))); };
+  const auto used = [&] { return stats()["pools"]["connection-buffers"]["used"].integer(); };
+  const int64_t before = used();
+
+  TcpClient deaf(broker.address());
+  proto::Control message;
+  message.mutable_hello();
+  deaf.Send(tcp::EncodeOpening("") + ControlPacket(message));
+  ASSERT_TRUE(Eventually([&] { return stats()["clients"].size() == 2; }));
+  message.mutable_ping();
+  int64_t most = 0;
+  for (int round = 0; stats()["clients"].size() == 2; ++round) {
+    ASSERT_LT(round, 2000);
+    for (int i = 0; i < 10; ++i) deaf.Send(ControlPacket(message, 500));
+    most = std::max(most, used() - before);
+  }
+  EXPECT_GT(most, kMiB);
+  EXPECT_LT(most, 10 * kMiB);
+  EXPECT_TRUE(broker.process().WaitForErr("of the broker's connection-buffers"));
+  EXPECT_TRUE(Eventually([&] { return used() < before + kMiB; }));
 }
 
 TEST(Packet, OfAnImpossibleSizeEndsOnlyItsOwnConnection) {
