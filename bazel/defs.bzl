@@ -11,14 +11,22 @@ FUZZER_COVERAGE = select({
 })
 _FUZZED_FOLDERS = ["broker/store/disk", "core", "nats", "proto", "tcp"]
 
+# GCC stops inlining once a translation unit has grown by 40%. Joined sources get there long before
+# their hot paths are done, and then call even the smallest functions. Clang has no such limit.
+_KEEP_INLINING = ["--param=inline-unit-growth=200", "-Wno-unused-command-line-argument"]
+_HOT_FOLDERS = ["broker/routing", "broker/shard", "client", "rc_fallback", "softrdma/queues", "xrc"]
+
+def _is_in(folders):
+    return any([native.package_name().startswith(folder) for folder in folders])
+
 def xrcbus_library(name, copts = [], **kwargs):
-    fuzzed = any([native.package_name().startswith(folder) for folder in _FUZZED_FOLDERS])
+    copts = copts + (_KEEP_INLINING if _is_in(_HOT_FOLDERS) else [])
     joinable(
         native.cc_library,
         name = name,
         is_test_code = kwargs.get("testonly", False),
         link_all = kwargs.get("alwayslink", False),
-        copts = WARNINGS + copts + (FUZZER_COVERAGE if fuzzed else []),
+        copts = WARNINGS + copts + (FUZZER_COVERAGE if _is_in(_FUZZED_FOLDERS) else []),
         **kwargs
     )
 
