@@ -144,7 +144,7 @@ bool Dispatcher::RunFrame(size_t& ran) {
       waiter_.Signal();
     };
     if (record.type() == proto::RecordType::kMessage && subscription->acks && present) {
-      ran += RunJob(*subscription, reader, unread, record);
+      ran += RunJobs(*subscription, reader, unread, record, max_handlers_ - ran);
     } else if (record.type() == proto::RecordType::kMessage) {
       ran += RunMessages(*subscription, reader, unread, record, max_handlers_ - ran);
       job_began_ = core::kNever;
@@ -230,8 +230,8 @@ size_t Dispatcher::RunMessages(SubscriptionState& subscription, core::RecordRead
 }
 
 // The lock is taken between jobs, so that a yield knows exactly which have begun.
-size_t Dispatcher::RunJob(SubscriptionState& member, core::RecordReader& reader,
-                          core::Unread& unread, proto::Record record) {
+size_t Dispatcher::RunJobs(SubscriptionState& member, core::RecordReader& reader,
+                           core::Unread& unread, proto::Record record, size_t max_handlers) {
   // The broker hears this often of a frame's jobs, and so can send more meanwhile.
   constexpr core::Duration kTellEvery = std::chrono::microseconds(200);
   if (!session_.acknowledger().Begin(member, current_stream_, record.size())) {
@@ -239,12 +239,25 @@ size_t Dispatcher::RunJob(SubscriptionState& member, core::RecordReader& reader,
     return 0;
   }
   if (job_began_ == core::kNever) told_at_ = job_began_ = session_.Now();
-  const size_t ran = RunMessages(member, reader, unread, record, 1);
+  // Quick jobs are timed together, for some tens of microseconds. Should they turn slow, the
+  // session's next tick ends that.
+  const size_t most = std::min<size_t>(max_handlers, 1 + member.window / 128);
+  const core::Time tick = session_.next_tick();
+  size_t jobs = 0;
+  size_t ran = 0;
+  do {
+    ran += RunMessages(member, reader, unread, record, 1);
+    record = proto::Record(unread.body.data());
+  } while (++jobs < most && reader.StartsWithRecord(unread.body) &&
+           record.type() == proto::RecordType::kMessage && record.subscription() == member.id &&
+           member.active && current_generation_ == session_.generation() &&
+           session_.next_tick() == tick &&
+           session_.acknowledger().Continue(member, current_stream_, record.size()));
   ReportProgress(true);
   const core::Time now = session_.Now();
   const core::Duration took = now - std::exchange(job_began_, now);
   if (member.acks && current_generation_ == session_.generation())
-    session_.acknowledger().End(member, took);
+    session_.acknowledger().End(member, jobs, took);
   if (now - told_at_ >= kTellEvery) {
     told_at_ = now;
     session_.Transmit(Publisher::OpenFrames::kKeep);

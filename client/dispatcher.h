@@ -81,8 +81,8 @@ class Dispatcher {
   bool RunFrame(size_t& ran);
   size_t RunMessages(SubscriptionState& subscription, core::RecordReader& reader,
                      core::Unread& unread, proto::Record record, size_t max_handlers);
-  size_t RunJob(SubscriptionState& member, core::RecordReader& reader, core::Unread& unread,
-                proto::Record record);
+  size_t RunJobs(SubscriptionState& member, core::RecordReader& reader, core::Unread& unread,
+                 proto::Record record, size_t max_handlers);
   // False if it is a request that has expired.
   bool Handle(SubscriptionState& subscription, proto::Record record, Message& message);
   // While an exception leaves the handler of `message`. The client is unlocked.

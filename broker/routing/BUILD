@@ -19,6 +19,7 @@ xrcbus_package_library(
 xrcbus_test(
     name = "router_test",
     srcs = [
+        "router_bundle_test.cc",
         "router_burst_test.cc",
         "router_catch_up_test.cc",
         "router_group_test.cc",

@@ -28,6 +28,7 @@ struct GroupMember {
 
   const SubscriptionSpec& spec() const { return subscription.spec(); }
   uint64_t client() const { return subscription.session().info.id; }
+  uint64_t sent() const { return jobs.size() + bundled; }
 
   // A job that may have killed its members has nothing sent behind it. If this one dies too, it is
   // then known which job to blame.
@@ -40,16 +41,16 @@ struct GroupMember {
     if (!jobs.empty() && IsSuspect(jobs.back())) return false;
     if (!spec().acks) return true;
     // Where being full loses messages, only the limit on bytes counts.
-    if (timed_out || window == 0 || (subscription.lossless() && jobs.size() >= window))
-      return false;
+    if (timed_out || window == 0 || (subscription.lossless() && sent() >= window)) return false;
     if (last_jobs && (last_jobs->count <= 0 || last_jobs->bytes <= 0)) return false;
     const size_t chosen = !has_held ? SIZE_MAX : group_has_keys ? 65536 : 1024;
-    return jobs.size() + held.size() < (spec().max_held != 0 ? spec().max_held : chosen);
+    return sent() + held.size() < (spec().max_held != 0 ? spec().max_held : chosen);
   }
 
   QueueGroup& group;
   Subscription& subscription;
   Jobs jobs;             // Sent, and their handlers have not returned. Oldest first.
+  size_t bundled = 0;    // The sum of their Job::others.
   size_t job_bytes = 0;  // What its session is charged for them, and for those that it holds.
   core::ListNode<GroupMember> in_group{this};
   // Among those that have room, or those that are away with jobs.

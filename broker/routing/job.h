@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <functional>
 #include <list>
+#include <memory>
 #include <string_view>
 #include <utility>
 
@@ -22,6 +23,27 @@ inline uint64_t KeyOf(proto::Record record) {
   return key.empty() ? 0 : std::hash<std::string_view>()(key) | 1;
 }
 
+// Consecutive jobs with no key, in the frame that took them to their member.
+class Bundle {
+ public:
+  static constexpr size_t kLeast = 8;
+
+  Bundle(core::FramePool& frames, char* buffer, size_t size, size_t count)
+      : frames_(frames), buffer_(core::FramePool::Share(buffer)), size_(size), count_(count) {}
+  Bundle(const Bundle&) = delete;
+  Bundle& operator=(const Bundle&) = delete;
+  ~Bundle() { frames_.Give(buffer_); }
+
+  std::string_view records() const { return {buffer_, size_}; }
+  size_t count() const { return count_; }
+
+ private:
+  core::FramePool& frames_;
+  char* const buffer_;
+  const size_t size_;
+  const size_t count_;
+};
+
 struct Job {
   // With its node in a list. A large record is counted by the FramePool.
   size_t bytes() const {
@@ -31,9 +53,15 @@ struct Job {
            (key != 0 ? kKeyOverhead : 0);
   }
   // What its member calls it: where it starts in that member's account.
-  uint64_t name() const { return done_at - stored.record().size(); }
+  uint64_t name() const {
+    return done_at - (bundle != nullptr ? bundle->records().size() : stored.record().size());
+  }
+  // What its member's session pays for it.
+  size_t charge() const { return bytes() + (bundle != nullptr ? core::FramePool::kBufferSize : 0); }
+  size_t others() const { return bundle != nullptr ? bundle->count() - 1 : 0; }
 
   StoredRecord stored;
+  std::unique_ptr<Bundle> bundle;  // If it stands for these, of which it is the first.
   uint64_t done_at = 0;  // It has been handled once its member's account has reached this.
   uint64_t key = 0;
   core::Time due;  // While it is held: when it goes back.
@@ -73,7 +101,8 @@ class JobPool {
   void PopFront(Jobs& jobs) {
     constexpr size_t kMostSpareBytes = size_t{6} << 20;  // A few members' widest windows.
     constexpr size_t kLargestSpare = 1024;
-    const Job& job = jobs.front();
+    Job& job = jobs.front();
+    job.bundle.reset();
     bytes_ -= job.bytes();
     if (job.stored.blob() != nullptr) frames_.Drop(job.stored.blob());
     if (spare_bytes_ >= kMostSpareBytes || job.stored.memory() > kLargestSpare)

@@ -88,6 +88,22 @@ class QueueGroup final : private SpecOwner, private ScanOwner, public Follower, 
   // False if its policy has left the message out.
   bool Offer(const Session& from, const Routed& message);
 
+  // A dead letter is a job only for a group that asks for those by name.
+  bool Shuns(proto::Record record) const {
+    return IsDeadLetter(record.subject()) && !IsDeadLetter(spec().pattern);
+  }
+
+  // queue_group_bundle.cc. Messages with no key and no reply subject, from a frame that has `bytes`
+  // left, need no decision up to that count, if the last starts within that many bytes. With no
+  // member they wait in the log.
+  struct BatchRoom {
+    size_t bytes = 0;
+    size_t count = 0;
+    GroupMember* member = nullptr;
+  };
+  BatchRoom RoomForBatch(size_t bytes);
+  void Offer(const RecordBatch& batch, GroupMember* member);
+
   // For the GroupTable, while it has no member.
   core::ListNode<QueueGroup> vacant{this};
   core::Time expiry;
@@ -125,10 +141,6 @@ class QueueGroup final : private SpecOwner, private ScanOwner, public Follower, 
   bool HasRoom(const GroupMember& member) const { return member.HasRoom(keys_ != nullptr); }
   // Whether more may be copied out of the log to wait here.
   bool MayWait(const Routed& message) const;
-  // A dead letter is a job only for a group that asks for those by name.
-  bool Shuns(proto::Record record) const {
-    return IsDeadLetter(record.subject()) && !IsDeadLetter(spec().pattern);
-  }
   // Counts it if so.
   bool HasExpired(proto::Record record);
   void Keep(const Routed& message, uint64_t key);
@@ -143,7 +155,14 @@ class QueueGroup final : private SpecOwner, private ScanOwner, public Follower, 
   void Count(const GroupMember& member, int sign);
   size_t MembersOf(const Session* session) const;
 
+  // queue_group_bundle.cc
+  // The bundle's jobs that end after `consumed`.
+  Jobs Unbundle(const Job& bundle, uint64_t consumed);
+  // Makes the job that has byte `name` of the member's account a single one.
+  void UnbundleAt(GroupMember& member, uint64_t name);
+
   // queue_group_jobs.cc
+  Jobs::iterator FindSent(GroupMember& member, uint64_t name);
   void Charge(GroupMember& member, ptrdiff_t bytes);
   void CountWaiting(const Job& job, int sign);
   void Hold(GroupMember& member, uint64_t name);

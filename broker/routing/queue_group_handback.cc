@@ -21,19 +21,25 @@ Jobs QueueGroup::TakeSent(GroupMember& member, Jobs::iterator first) {
   Jobs taken;
   taken.splice(taken.end(), member.jobs, first, member.jobs.end());
   size_t bytes = 0;
-  for (const Job& job : taken) bytes += job.bytes();
+  for (const Job& job : taken) {
+    bytes += job.charge();
+    member.bundled -= job.others();
+    waiting_ += job.others();
+  }
   Charge(member, -static_cast<ptrdiff_t>(bytes));
   return taken;
 }
 
 void QueueGroup::TakeBack(GroupMember& member, bool held_too, std::string_view reason) {
   if (!member.spec().acks) reason = "";  // It may well have done them.
+  UnbundleAt(member, 0);                 // Some of the first may be done.
   const uint32_t most = member.spec().max_deliveries;
   // Of several, it is not known which had begun. None is given up for what may be another's doing.
   const bool alone = member.jobs.size() == 1;
   if (!held_too) return Begin({TakeSent(member, member.jobs.begin()), true, reason, alone, most});
   Charge(member, -static_cast<ptrdiff_t>(member.job_bytes));
   member.held_by_name.clear();
+  waiting_ += std::exchange(member.bundled, 0);
   Begin({std::exchange(member.jobs, {}), true, reason, alone, most});
   Begin({std::exchange(member.held, {}), true, reason, true, most});
 }
@@ -53,6 +59,12 @@ bool QueueGroup::SortOutHandbacks(Budget& budget) {
     // The newest first, so that each goes to the front of its queue.
     Handback& handback = handbacks_.front();
     recalled.splice(recalled.begin(), handback.jobs, std::prev(handback.jobs.end()));
+    if (recalled.front().bundle != nullptr) {
+      budget.Spend(recalled.front().others());
+      handback.jobs.splice(handback.jobs.end(), Unbundle(recalled.front(), 0));
+      shard_.jobs.PopFront(recalled);
+      continue;
+    }
     --waiting_;
     Job& job = recalled.front();
     budget.Spend(job.key != 0 ? KeyQueues::kPlacingCost : 1);

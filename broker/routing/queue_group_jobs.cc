@@ -14,13 +14,14 @@ namespace {
 
 constexpr std::string_view kNoProgress = "its ack_wait passed with no sign of progress";
 
-Jobs::iterator FindSent(GroupMember& member, uint64_t name) {
+}  // namespace
+
+Jobs::iterator QueueGroup::FindSent(GroupMember& member, uint64_t name) {
+  UnbundleAt(member, name);
   const auto job =
       std::ranges::find_if(member.jobs, [&](const Job& each) { return each.done_at > name; });
   return job != member.jobs.end() && job->name() == name ? job : member.jobs.end();
 }
-
-}  // namespace
 
 void QueueGroup::Charge(GroupMember& member, ptrdiff_t bytes) {
   member.job_bytes += bytes;
@@ -81,6 +82,7 @@ void QueueGroup::OnRecord(GroupMember& member, proto::Record record) {
 }
 
 void QueueGroup::Hold(GroupMember& member, uint64_t name) {
+  UnbundleAt(member, name);
   // The handlers of earlier jobs have returned, and any that is held was named before.
   while (!member.jobs.empty() && member.jobs.front().done_at <= name)
     Finish(member, member.jobs, member.jobs.begin());
@@ -96,12 +98,13 @@ void QueueGroup::Yield(GroupMember& member, uint64_t name) {
   // One with no window and no job has its ack_wait too, since jobs with keys may wait for it.
   if (std::exchange(member.window, 0) != 0 && member.jobs.empty() && !member.timed_out)
     NoteProgress(member);
+  UnbundleAt(member, name);
   auto first = member.jobs.end();
   while (first != member.jobs.begin() && std::prev(first)->name() >= name) {
     --first;
     if (!member.last_jobs) continue;
-    ++member.last_jobs->count;
-    member.last_jobs->bytes += first->stored.record().size();
+    member.last_jobs->count += static_cast<int64_t>(1 + first->others());
+    member.last_jobs->bytes += static_cast<int64_t>(first->done_at - first->name());
   }
   Begin({.jobs = TakeSent(member, first), .repeat = false});
 }
@@ -130,7 +133,8 @@ void QueueGroup::OnLastWord(GroupMember& member, const LastWord& word) {
 }
 
 void QueueGroup::Recall(GroupMember& member, Jobs& from, Jobs::iterator job, Jobs& to) {
-  Charge(member, -static_cast<ptrdiff_t>(job->bytes()));
+  Charge(member, -static_cast<ptrdiff_t>(job->charge()));
+  member.bundled -= job->others();
   if (&from == &member.held) member.held_by_name.erase(job->name());
   ReleaseKey(*job);
   to.splice(to.begin(), from, job);

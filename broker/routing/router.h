@@ -146,6 +146,7 @@ class Router {
   // The same, and for its reply subject too.
   const SubjectEntry* Check(Session& from, proto::Record record);
   const SubjectEntry* Match(std::string_view subject);
+  const SubjectEntry* MatchAnew(std::string_view subject);  // One that the cache does not keep.
   void Rematch(SubjectEntry& entry);
 
   // router_large.cc, likewise.

@@ -1,6 +1,7 @@
 // The path of a message through the router: check, match, wait or deliver, retain.
 
 #include <algorithm>
+#include <span>
 #include <tuple>
 
 #include "broker/routing/router.h"
@@ -115,6 +116,10 @@ inline const SubjectEntry* Router::Admit(Session& from, std::string_view subject
     from.Fail(core::CheckSubject(subject));
     return nullptr;
   }
+  return MatchAnew(subject);
+}
+
+const SubjectEntry* Router::MatchAnew(std::string_view subject) {
   SubjectEntry& entry = shard_.subjects.Uncached(subject);
   Rematch(entry);
   return &entry;
@@ -185,11 +190,7 @@ void Router::RouteChecked(Session& from, std::string_view records, const core::B
     const proto::Record record(unread.body.data());
     if (blob == nullptr && RouteBatch(from, record, unread)) continue;
     const SubjectEntry* entry = Match(record.subject());
-    if (entry == nullptr) {
-      SubjectEntry& uncached = shard_.subjects.Uncached(record.subject());
-      Rematch(uncached);
-      entry = &uncached;
-    }
+    if (entry == nullptr) entry = MatchAnew(record.subject());
     work_ += entry->matches.size();
     Dispatch(from, *entry, record, blob, false);
     unread.body.remove_prefix(record.size());
@@ -227,21 +228,33 @@ bool Router::RouteBatch(Session& from, proto::Record first, core::Unread& unread
   const SubjectEntry* const leader = Match(first.subject());
   if (leader == nullptr || !leader->takes_batches || shard_.subjects.IsUncached(*leader))
     return false;
-  size_t room = unread.body.size();
-  for (Follower* follower : leader->matches)
-    room = std::min(room, AsSubscription(follower).room_for_batch());
+  const auto subscriptions = std::span(leader->matches).first(leader->subscriptions);
+  const auto includes = [&](const Session& session) {
+    return std::ranges::any_of(
+        subscriptions, [&](Follower* each) { return &AsSubscription(each).session() == &session; });
+  };
+  QueueGroup* const group = subscriptions.size() < leader->matches.size()
+                                ? static_cast<QueueGroup*>(leader->matches.back())
+                                : nullptr;
+  QueueGroup::BatchRoom room = {unread.body.size(), SIZE_MAX};
+  if (group != nullptr) room = group->RoomForBatch(unread.body.size());
+  if (room.member != nullptr && includes(room.member->subscription.session())) return false;
+  for (Follower* follower : subscriptions)
+    room.bytes = std::min(room.bytes, AsSubscription(follower).room_for_batch());
 
   RecordBatch batch(unread.body.data(), shard_.log.next());
   const size_t largest = shard_.limits.max_payload;
   const uint64_t time_ns = shard_.log.time_ns();
-  size_t payload_bytes = 0;
+  size_t head_bytes = 0;
   std::string_view subject;  // Of the last message, and known to belong.
-  for (std::string_view rest = unread.body;
-       batch.bytes() < room && rest.size() >= proto::kRecordHeaderSize;) {
+  for (std::string_view rest = unread.body; batch.bytes() < room.bytes &&
+                                            batch.count() < room.count &&
+                                            rest.size() >= proto::kRecordHeaderSize;) {
     const proto::Record record(rest.data());
     const size_t size = record.size();
     if (size > std::min(rest.size(), largest) || !record.consistent() ||
-        record.type() != proto::RecordType::kMessage || !record.reply().empty()) {
+        record.type() != proto::RecordType::kMessage || !record.reply().empty() ||
+        (group != nullptr && KeyOf(record) != 0)) {
       break;
     }
     if (batch.count() == 0 || !proto::SameBytes(record.subject(), subject)) {
@@ -249,28 +262,30 @@ bool Router::RouteBatch(Session& from, proto::Record first, core::Unread& unread
       if (from.restricted && !from.info.user->MayPublish(subject)) break;
       const SubjectEntry* entry = Match(subject);
       if (entry == nullptr || shard_.subjects.IsUncached(*entry) ||
-          (entry != leader && (entry->matches != leader->matches || entry->log != leader->log)))
+          (entry != leader && (entry->matches != leader->matches || entry->log != leader->log)) ||
+          (group != nullptr && group->Shuns(record)))
         break;
     }
     shard_.subjects.SetLast(record, batch.position(batch.count()), time_ns);
-    payload_bytes += record.payload().size();
+    head_bytes += record.head_size();
     batch.Add(size);
     rest.remove_prefix(size);
   }
   if (batch.count() == 0) return false;
 
-  if (batch.is_long())
-    batch.ShareIn(shard_.frames.Take(),
-                  leader->matches.empty() ? 0 : leader->matches[0]->spec().id);
-  for (Follower* follower : leader->matches) AsSubscription(follower).Offer(batch);
-  if (!from.in_order.empty() && std::ranges::any_of(leader->matches, [&](Follower* each) {
-        return &AsSubscription(each).session() == &from;
-      })) [[unlikely]] {
-    from.own_copy_at = batch.position(batch.count() - 1);
+  if (room.member != nullptr ? batch.count() >= Bundle::kLeast : batch.is_long()) {
+    const uint32_t id = !subscriptions.empty()   ? subscriptions[0]->spec().id
+                        : room.member != nullptr ? room.member->spec().id
+                                                 : 0;
+    batch.ShareIn(shard_.frames.Take(), id);
   }
+  for (Follower* follower : subscriptions) AsSubscription(follower).Offer(batch);
+  if (group != nullptr) group->Offer(batch, room.member);
+  if (!from.in_order.empty() && includes(from)) [[unlikely]]
+    from.own_copy_at = batch.position(batch.count() - 1);
   work_ += leader->matches.size();
   from.traffic.published += batch.count();
-  from.traffic.published_bytes += payload_bytes;
+  from.traffic.published_bytes += batch.bytes() - head_bytes;
   unread.body.remove_prefix(batch.bytes());
   shard_.log.Append(batch);
   if (batch.shared() != nullptr) shard_.frames.Give(batch.shared());
@@ -293,10 +308,12 @@ void Router::Rematch(SubjectEntry& entry) {
   });
   entry.subscriptions =
       std::ranges::count_if(matches, [](Follower* each) { return each->spec().queue.empty(); });
-  entry.takes_batches = entry.subscriptions == matches.size();
-  if (entry.takes_batches && matches.size() > 1) {
-    for (Follower* each : matches) AsSubscription(each).session().seen = false;
-    entry.takes_batches = std::ranges::none_of(matches, [](Follower* each) {
+  const auto subscriptions = std::span(matches).first(entry.subscriptions);
+  entry.takes_batches = subscriptions.size() == matches.size() ||
+                        (subscriptions.size() + 1 == matches.size() && matches.back()->is_group());
+  if (entry.takes_batches && subscriptions.size() > 1) {
+    for (Follower* each : subscriptions) AsSubscription(each).session().seen = false;
+    entry.takes_batches = std::ranges::none_of(subscriptions, [](Follower* each) {
       return std::exchange(AsSubscription(each).session().seen, true);
     });
   }

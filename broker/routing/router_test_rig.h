@@ -87,8 +87,12 @@ class FakeClient : public core::Link {
     }
     return events;
   }
-  void Report(uint32_t id, uint64_t consumed) {
-    const auto notice = proto::Notice(proto::RecordType::kConsumed, id, consumed);
+  void Report(uint32_t id, uint64_t consumed) { Tell(proto::RecordType::kConsumed, id, consumed); }
+  void Nak(uint32_t id, uint64_t job) {
+    Then([&] { router_.Nak(session(), id, job, core::Duration(1), "no"); });
+  }
+  void Tell(proto::RecordType type, uint32_t id, uint64_t value) {
+    const auto notice = proto::Notice(type, id, value);
     Then([&] { Give({.kind = proto::FrameKind::kCredit}, proto::AsRecord(notice).bytes()); });
   }
 

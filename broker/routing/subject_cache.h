@@ -29,7 +29,8 @@ struct SubjectEntry {
   // Subscriptions, and then queue groups with those of one name together.
   absl::InlinedVector<Follower*, 2> matches;
   uint32_t subscriptions = 0;
-  // No group, and no client twice: it would get a batch on one subscription and then on the other.
+  // One group at most, and no client twice: it would get a batch on one subscription and then on
+  // the other.
   bool takes_batches = false;
   uint32_t log = ~uint32_t{0};  // The store's log that takes it, if any. Set with `matches`.
   uint64_t matched_at = 0;      // By FollowerIndex's clock; zero is never.

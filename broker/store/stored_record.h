@@ -28,6 +28,7 @@ class StoredRecord {
 
   // Zero until Set.
   uint64_t position() const { return position_; }
+  uint64_t time_ns() const { return time_ns_; }
   proto::Record record() const { return proto::Record(large_ ? large_.get() : small_.get()); }
   const core::Blob& blob() const { return large_; }
   Routed message() const { return {record(), large_, position_, time_ns_}; }

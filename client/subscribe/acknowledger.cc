@@ -129,9 +129,9 @@ bool Acknowledger::Begin(SubscriptionState& member, size_t stream, uint64_t byte
   return false;
 }
 
-void Acknowledger::End(SubscriptionState& member, core::Duration took) {
+void Acknowledger::End(SubscriptionState& member, uint64_t jobs, core::Duration took) {
   if (last_worker_.get() != &member) last_worker_ = member.shared_from_this();
-  member.pace.Add(1, took);
+  member.pace.Add(jobs, took);
   const uint64_t window = member.pace.JobsIn(kHorizon + absence_);
   // Small changes are not worth telling.
   if (4 * window > 3 * member.window && 3 * window < 4 * member.window) return;

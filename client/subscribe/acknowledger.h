@@ -42,7 +42,15 @@ class Acknowledger {
   void InProgress(SubscriptionState& member, size_t stream, uint64_t job);
   // Whether the next job is to be handled. One that was yielded is passed over.
   bool Begin(SubscriptionState& member, size_t stream, uint64_t bytes);
-  void End(SubscriptionState& member, core::Duration took);
+  // For a job that follows the last one that was begun. If false, it is Begin's to judge.
+  bool Continue(SubscriptionState& member, size_t stream, uint64_t bytes) {
+    Account* account = member.AccountOn(stream);
+    if (account == nullptr || account->yielding) return false;
+    account->begun += bytes;
+    ++begun_;
+    return true;
+  }
+  void End(SubscriptionState& member, uint64_t jobs, core::Duration took);
   // The application was away from Poll. With `working`, that was to do the job that it last took.
   void NoteAbsence(core::Duration absence, bool working);
 

@@ -25,8 +25,16 @@ absl::StatusOr<Cursor> Cursor::Parse(std::string_view text) {
 }
 
 std::string Cursor::ToString() const {
-  std::string text = absl::StrCat("1.", absl::Hex(broker_id_));
-  for (const uint64_t position : positions_) absl::StrAppend(&text, ".", absl::Hex(position));
+  constexpr size_t kField = 17;
+  std::string text(1 + kField * (1 + positions_.size()), '1');
+  char* end = &text[1];
+  const auto add = [&end](uint64_t number) {
+    *end = '.';
+    end = std::to_chars(end + 1, end + kField, number, 16).ptr;
+  };
+  add(broker_id_);
+  for (const uint64_t position : positions_) add(position);
+  text.resize(end - text.data());
   return text;
 }
 
