@@ -281,6 +281,9 @@ void Parser::AddBench(CLI::App& app, BenchCommand& bench) {
            1'000'000'000);
   if (bench.kind == BenchCommand::Kind::kThroughput) {
     AddCount(app, "--subscribers", "Subscriber processes (default 1)", bench.subscribers, 1, 1024);
+    app.add_flag_callback(
+        "--copy", [&bench] { bench.copy = true; },
+        "Publish from a buffer; otherwise 128 KiB or more is claimed in place");
   }
   app.add_flag_callback(
       "--spin", [&bench] { bench.spin = true; }, "Never sleep; needs a core for each process");

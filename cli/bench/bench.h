@@ -32,6 +32,7 @@ struct BenchCommand {
   std::string subject;
   absl::Duration timeout = absl::Seconds(30);  // With no progress.
   bool json = false;
+  bool copy = false;  // Large messages too go by Publish, and are not claimed.
 };
 
 // Says its own errors and returns the exit status. It forks, so the process must have one thread.

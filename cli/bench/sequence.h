@@ -9,6 +9,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <span>
 #include <string>
 #include <string_view>
 
@@ -20,15 +21,19 @@ class NumberedPayload {
 
   // Valid until the next call.
   std::string_view Stamp(uint64_t number) {
-    const size_t size = bytes_.size();
-    char* const bytes = bytes_.data();
+    Stamp(bytes_, number);
+    return bytes_;
+  }
+  // Leaves the rest of `payload` as it is.
+  static void Stamp(std::span<char> payload, uint64_t number) {
+    const size_t size = payload.size();
+    char* const bytes = payload.data();
     if (size >= kWidth) [[likely]] {
       std::memcpy(bytes, &number, kWidth);
       if (size >= 2 * kWidth) std::memcpy(bytes + size - kWidth, &number, kWidth);
     } else {
       for (size_t i = 0; i < size; ++i) bytes[i] = static_cast<char>(number >> (8 * i));
     }
-    return {bytes, size};
   }
 
   // Whether `payload` has the size and the number that Stamp would give it.

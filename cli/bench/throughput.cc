@@ -25,6 +25,7 @@ namespace xrcbus::cli {
 namespace {
 
 constexpr absl::Duration kWatchInterval = absl::Milliseconds(20);
+constexpr size_t kLeastClaimed = size_t{128} << 10;
 
 class SharedText {
  public:
@@ -156,13 +157,22 @@ class ThroughputRun {
 
   absl::Status Send(Client& client, NumberedPayload& payload, uint64_t begin, uint64_t end) const {
     const std::string_view subject = plan_.subject;
+    const bool in_place = plan_.size >= kLeastClaimed && !plan_.command.copy;
     for (uint64_t number = begin; number < end; ++number) {
-      absl::Status status = client.Publish(subject, payload.Stamp(number));
+      absl::Status status =
+          in_place ? SendInPlace(client, number) : client.Publish(subject, payload.Stamp(number));
       if (!status.ok()) [[unlikely]]
         return status;
       if (number % 64 == 0 && Interrupted()) return absl::CancelledError("interrupted");
     }
     return absl::OkStatus();
+  }
+
+  absl::Status SendInPlace(Client& client, uint64_t number) const {
+    absl::StatusOr<Claim> claim = client.ClaimPayload(plan_.subject, plan_.size);
+    if (!claim.ok()) return claim.status();
+    NumberedPayload::Stamp(claim->payload(), number);
+    return claim->Commit();
   }
 
   absl::Status SendPaced(Client& client, NumberedPayload& payload) const {
