@@ -122,6 +122,10 @@ absl::Status Claim::Commit() {
   return std::exchange(engine_, nullptr)->Release(record_, true);
 }
 
+std::shared_ptr<void> Claim::memory() const {
+  return engine_ != nullptr ? engine_->MemoryOfClaim(record_) : nullptr;
+}
+
 absl::StatusOr<Client> Client::Connect(std::string_view servers, ClientOptions options) {
   XRCBUS_ASSIGN_OR_RETURN(auto engine, Engine::Connect(servers, std::move(options)));
   return Client(std::move(engine));

@@ -36,6 +36,7 @@ class Engine {
   // Gives the record, whose payload the caller fills.
   absl::StatusOr<char*> Claim(std::string_view subject, size_t size, core::Time deadline);
   absl::Status Release(char* record, bool commit);
+  core::Blob MemoryOfClaim(const char* record);
   absl::Status Flush(core::Time deadline);
 
   // engine_request.cc

@@ -181,9 +181,18 @@ absl::StatusOr<char*> Engine::Claim(std::string_view subject, size_t size, core:
   }
 }
 
+core::Blob Engine::MemoryOfClaim(const char* record) {
+  const std::lock_guard lock(waiter_);
+  return session_.publisher().MemoryOfClaim(record);
+}
+
 absl::Status Engine::Release(char* record, bool commit) {
   const std::lock_guard lock(waiter_);
   const bool large = proto::Record(record).size() > session_.publisher().capacity();
+  if (large && !commit) {  // It may go out as padding, and may hold whatever the heap did.
+    const proto::Record padding(record);
+    std::fill(record + padding.head_size(), record + padding.size(), 0);
+  }
   std::erase_if(claims_, [record](const OpenClaim& claim) { return claim.record == record; });
   if (!session_.Release(record, commit))
     return absl::DataLossError("the session ended before the commit");

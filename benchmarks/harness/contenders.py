@@ -125,7 +125,7 @@ class Run:
 
     def xrcbus(self, work: Work, transport: str = "xrc", spin: bool = False,
                flags: tuple[str, ...] = (), crowd: tuple[int, int] | None = None,
-               login: tuple[Word, ...] = ()) -> Contender:
+               login: tuple[Word, ...] = (), copy: bool = False) -> Contender:
         """`crowd` is a number of idle clients, and of the subscriptions that each has."""
         def measure(warmup: int, count: int) -> Sample:
             with ExitStack() as stack:
@@ -137,6 +137,7 @@ class Run:
                 sample = self.json(*self.cli(
                     broker, "bench", work.kind, "--size", work.size, "--warmup", warmup,
                     "--count", count, "--transports", transport, "--json", *login,
+                    *(["--copy"] if copy else []),
                     *(["--subscribers", str(work.subscribers)] if work.subscribers > 1 else []),
                     *(["--spin"] if spin else [])))
             return sample

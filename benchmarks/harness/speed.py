@@ -83,7 +83,8 @@ def large(run: Run, findings: Findings) -> None:
     copy = run.sized(LARGE, lambda _, count: run.json(run.bin / "benchmarks/feeds/floors", "memcpy",
                                                       count))
     xrc, *_, memcpy = against_sockets(run, findings, LARGE, "1 MiB, one to one", BANDWIDTH, 2,
-                                      {"one core's memcpy over 64 MiB": copy})
+                                      {"xrcbus, XRC, --copy": run.xrcbus(LARGE, copy=True),
+                                       "one core's memcpy over 64 MiB": copy})
     findings.target("1 MiB, one to one: XRC over memcpy", xrc.device(),
                     ratio(BANDWIDTH, xrc, memcpy), "at least", 0.8)
 

@@ -1,6 +1,6 @@
 """One end of a Python measurement. The receiver checks each message, and prints one JSON object.
 
-    python.py xrcbus|pyzmq send|next|batch ADDRESS SIZE WARMUP COUNT
+    python.py xrcbus|pyzmq send|claim|next|batch|view ADDRESS SIZE WARMUP COUNT
 
 A message's first byte is its number, modulo MARKS, from "@" on.
 """
@@ -55,11 +55,18 @@ def with_xrcbus(role: str, address: str, size: int, warmup: int, count: int) -> 
             for payload in payloads(size, warmup + count):
                 client.publish(SUBJECT, payload)
             return
+        if role == "claim":
+            for number in range(warmup + count):
+                with client.claim(SUBJECT, size) as room:
+                    numpy.frombuffer(room, dtype=numpy.uint8)[0] = 64 + number % MARKS
+            return
         messages = client.subscribe(SUBJECT)
         source: Iterable[xrcbus.Message] = messages
         if role == "batch":
             source = itertools.chain.from_iterable(map(messages.batch, itertools.repeat(1000)))
         received: Iterator[Any] = (message.payload for message in source)
+        if role == "view":
+            received = (message.view for message in source)
         if size > 4096:
             received = (numpy.frombuffer(payload, dtype=numpy.uint8) for payload in received)
         report(received, client.info.device, size, warmup, count)

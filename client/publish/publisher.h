@@ -74,6 +74,10 @@ class Publisher {
   // For one that is larger than a frame, after CanOpen. Its frames stay in its own memory.
   void ClaimLarge(size_t stream, const core::Blob& record);
   bool Release(const char* record);
+  core::Blob MemoryOfClaim(const char* record) const {
+    const auto found = large_claims_.find(record);
+    return found == large_claims_.end() ? nullptr : found->second.record;
+  }
 
   // Moves what is queued into frames, and sends what credit allows.
   void Send(OpenFrames open_frames) {

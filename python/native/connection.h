@@ -10,6 +10,8 @@
 #include <cstdint>
 #include <memory>
 #include <mutex>
+#include <optional>
+#include <span>
 #include <string>
 #include <utility>
 
@@ -23,6 +25,17 @@ namespace xrcbus::python {
 // The longest wait between looks at Python's signals.
 inline constexpr absl::Duration kSlice = absl::Milliseconds(100);
 
+// Makes a call that takes a timeout, without the GIL, until it does not time out or `timeout` is
+// up.
+template <typename Call>
+absl::Status InSlices(double timeout, Call call) {
+  for (absl::Duration left = absl::Seconds(timeout);; left -= kSlice) {
+    absl::Status status = CallWithoutGil([&] { return call(std::min(left, kSlice)); });
+    if (!absl::IsDeadlineExceeded(status) || left <= kSlice) return status;
+    if (PyErr_CheckSignals() != 0) throw py::error_already_set();
+  }
+}
+
 template <typename Options>
 Options ToOptions(const py::dict& texts) {
   Options options;
@@ -30,6 +43,22 @@ Options ToOptions(const py::dict& texts) {
     Check(c::SetOption(options, Bytes(name, "a name").view(), Bytes(value, "an option").view()));
   return options;
 }
+
+// A claim that is larger than a frame. Its memory lives for as long as Python refers to it.
+struct Room {
+  explicit Room(Claim claimed)
+      : payload(claimed.payload()), memory(claimed.memory()), claim(std::move(claimed)) {}
+
+  void End(bool commit) {
+    const absl::Status result = commit ? claim->Commit() : absl::OkStatus();
+    claim.Reset();
+    Check(result);
+  }
+
+  std::span<char> payload;
+  std::shared_ptr<void> memory;
+  ProcessBound<Claim> claim;
+};
 
 class Connection {
  public:
@@ -72,13 +101,28 @@ class Connection {
       if (!absl::IsResourceExhausted(status)) return Check(status), true;
       if (timeout <= 0) return false;
     }
-    for (absl::Duration left = absl::Seconds(timeout);; left -= kSlice) {
-      options.timeout = std::min(left, kSlice);
-      const absl::Status status =
-          CallWithoutGil([&] { return sdk.Publish(name.view(), bytes.view(), options); });
-      if (!absl::IsDeadlineExceeded(status) || left <= kSlice) return Check(status), true;
-      if (PyErr_CheckSignals() != 0) throw py::error_already_set();
-    }
+    Check(InSlices(timeout, [&](absl::Duration slice) {
+      options.timeout = slice;
+      return sdk.Publish(name.view(), bytes.view(), options);
+    }));
+    return true;
+  }
+
+  // With no timeout left, back-pressure returns None.
+  py::object ClaimRoom(py::handle subject, size_t size, double timeout) const {
+    const Bytes name(subject, "the subject");
+    Client& sdk = client();
+    std::optional<Claim> claim;
+    const absl::Status status = InSlices(timeout, [&](absl::Duration slice) {
+      absl::StatusOr<Claim> result = sdk.ClaimPayload(name.view(), size, slice);
+      if (result.ok()) claim.emplace(*std::move(result));
+      return result.status();
+    });
+    if (timeout <= 0 && absl::IsResourceExhausted(status)) return py::none();
+    Check(status);
+    Room room(*std::move(claim));
+    if (room.memory == nullptr) throw py::value_error("the claim fits a frame");
+    return py::cast(std::move(room));
   }
 
   ProcessBound<Subscription> Subscribe(py::handle pattern, const py::dict& texts, int64_t route,

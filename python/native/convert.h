@@ -27,6 +27,12 @@ inline py::object ToStr(std::string_view text) {
   return Own(PyUnicode_DecodeUTF8(text.data(), text.size(), "surrogateescape"));
 }
 
+inline py::object ToAscii(std::string_view text) {
+  py::object made = Own(PyUnicode_New(static_cast<Py_ssize_t>(text.size()), 127));
+  text.copy(static_cast<char*>(PyUnicode_DATA(made.ptr())), text.size());
+  return made;
+}
+
 inline py::object ToBytes(std::string_view bytes) {
   return Own(PyBytes_FromStringAndSize(bytes.data(), bytes.size()));
 }

@@ -6,13 +6,13 @@
 #ifndef XRCBUS_PYTHON_NATIVE_DELIVERY_H_
 #define XRCBUS_PYTHON_NATIVE_DELIVERY_H_
 
-#include <array>
 #include <cstdint>
 #include <string>
 #include <utility>
 
 #include "python/native/convert.h"
 #include "python/native/gil.h"
+#include "python/native/message_type.h"
 #include "python/native/process_bound.h"
 
 namespace xrcbus::python {
@@ -38,13 +38,14 @@ struct Held {
   bool automatic = true;  // The verdict is still to come, and is the package's to give.
 };
 
+// A large payload, where it landed. It settles nothing, so a forked child may read and drop it.
+struct Landed {
+  HeldMessage message;
+};
+
 class Delivery {
  public:
-  explicit Delivery(py::dict routes) : routes_(std::move(routes)) {
-    const char* const names[] = {"subject", "payload", "time_ns", "cursor",
-                                 "_source", "_held",   "_seldom"};
-    for (size_t i = 0; i < slots_.size(); ++i) slots_[i] = message_type_.attr(names[i]);
-  }
+  explicit Delivery(py::dict routes) : routes_(std::move(routes)) {}
 
   // Before each call that runs callbacks. A subscription whose queue is not empty by now is behind,
   // so its further messages are held: they keep its credit, and the broker's policy acts.
@@ -79,43 +80,51 @@ class Delivery {
   }
 
  private:
-  // Fills the slots of an xrcbus.Message directly: calling the class would double the cost.
   py::object Make(const Message& message, py::handle source, bool hold) {
+    using enum MessageType::Slot;
+    constexpr size_t kLarge = size_t{64} << 10;
     if (message.subject() != subject_text_) {
       subject_ = ToStr(message.subject());
       subject_text_ = message.subject();
     }
+    if (const absl::Time time = message.time(); std::exchange(time_, time) != time) {
+      time_ns_ =
+          time == absl::InfinitePast() ? py::none() : Own(PyLong_FromLong(absl::ToUnixNanos(time)));
+    }
+    const bool large = message.payload().size() >= kLarge;
+    py::object made = message_type.New(large);
+    const auto set = [&](auto slot, py::object value) {
+      message_type.Set(made, slot, std::move(value));
+    };
+    set(kSubject, subject_);
+    set(kTime, time_ns_);
+    set(kCursor, ToAscii(message.cursor()));
+    set(kSource, py::reinterpret_borrow<py::object>(source));
+    set(kHeld, hold ? py::cast(Held{ProcessBound(message.Hold())}) : py::none());
+    if (large) {
+      Landed landed = {message.Hold()};
+      if (!hold) landed.message.Ack().IgnoreError();  // A second handle has nothing to settle.
+      set(kPayload, py::cast(std::move(landed)));
+    } else {
+      set(kPayload, ToBytes(message.payload()));
+    }
     const Headers headers = message.headers();
     const bool plain = headers.empty() && message.reply().empty() && !message.redelivered();
-    const absl::Time time = message.time();
-    const py::object values[] = {
-        subject_,
-        ToBytes(message.payload()),
-        time == absl::InfinitePast() ? py::none() : Own(PyLong_FromLong(absl::ToUnixNanos(time))),
-        ToStr(message.cursor()),
-        py::reinterpret_borrow<py::object>(source),
-        hold ? py::cast(Held{ProcessBound(message.Hold())}) : py::none(),
-        plain ? py::object(py::none())
-              : py::make_tuple(ToStr(message.reply()), ToPairs(headers), ToStr(message.key()),
-                               message.redelivered())};
-    auto* const type = reinterpret_cast<PyTypeObject*>(message_type_.ptr());
-    py::object made = Own(type->tp_alloc(type, 0));
-    for (size_t i = 0; i < slots_.size(); ++i)
-      Py_TYPE(slots_[i].ptr())->tp_descr_set(slots_[i].ptr(), made.ptr(), values[i].ptr());
-    // Nothing in it can lead back to it, so the collector need not visit a queue of thousands.
-    PyObject_GC_UnTrack(made.ptr());
+    set(kSeldom, plain ? py::object(py::none())
+                       : py::make_tuple(ToStr(message.reply()), ToPairs(headers),
+                                        ToStr(message.key()), message.redelivered()));
     return made;
   }
 
   const py::object routes_;
-  const py::object message_type_ = py::module_::import("xrcbus._message").attr("Message");
-  std::array<py::object, 7> slots_;
   uint64_t burst_ = 0;
   // The last of each, since messages come in runs.
   int64_t route_number_ = -1;
   py::object route_;
   std::string subject_text_;
   py::object subject_;
+  absl::Time time_ = absl::InfinitePast();
+  py::object time_ns_ = py::none();
 };
 
 }  // namespace xrcbus::python

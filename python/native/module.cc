@@ -5,6 +5,7 @@
 #include <pybind11/pybind11.h>
 
 #include "python/native/connection.h"
+#include "python/native/fast_calls.h"
 
 namespace xrcbus::python {
 namespace {
@@ -59,6 +60,8 @@ void Waiting(const Connection& connection, double timeout) {
 void Define(py::module_& module) {
   pthread_atfork(nullptr, nullptr, [] { ++fork_depth; });
   errors = py::module_::import("xrcbus._errors").release();
+  message_type.Load();
+  module.attr("take") = Builtin<Take, 4>("take", py::none());
   module.attr("VERSION") = ToStr(Version());
   module.def("check", [](py::handle text, bool pattern) {
     const Bytes bytes(text, pattern ? "the pattern" : "the subject");
@@ -72,6 +75,17 @@ void Define(py::module_& module) {
       .def("nak", &Held::Nak)
       .def("in_progress", &Held::InProgress);
 
+  py::class_<Landed>(module, "Landed", py::buffer_protocol()).def_buffer([](const Landed& landed) {
+    const std::string_view payload = landed.message->payload();
+    return py::buffer_info(reinterpret_cast<const uint8_t*>(payload.data()), std::ssize(payload));
+  });
+  py::class_<Room>(module, "Room", py::buffer_protocol())
+      .def("end", &Room::End)
+      .def_buffer([](Room& room) {
+        return py::buffer_info(reinterpret_cast<uint8_t*>(room.payload.data()),
+                               std::ssize(room.payload));
+      });
+
   using Handle = ProcessBound<Subscription>;
   py::class_<Handle>(module, "Subscription")
       .def("expired", [](const Handle& handle) { return handle->expired(); })
@@ -81,7 +95,8 @@ void Define(py::module_& module) {
 
   py::class_<Connection>(module, "Connection")
       .def(py::init<py::handle, const py::dict&, py::dict>())
-      .def("publish", &Connection::Publish)
+      .def("publisher", Publisher)
+      .def("claim", &Connection::ClaimRoom)
       .def("subscribe", &Connection::Subscribe)
       .def("request", &Connection::Request)
       .def("poll", &Connection::Poll)

@@ -133,3 +133,15 @@ async def test_a_coroutine_cannot_be_on_gap(broker):
     async with xrcbus.aio.connect(broker.address) as client:
         with pytest.raises(TypeError, match="plain function"):
             await client.subscribe("a", on_gap=asyncio.sleep)
+
+
+@in_loop
+async def test_claims_wait_for_room(broker):
+    async with xrcbus.aio.connect(broker.address) as client:
+        messages = await client.subscribe("a")
+        sizes = [10, 2_000_000] * 10
+        for mark, size in enumerate(sizes):
+            async with client.claim("a", size) as room:
+                room[:] = bytes([mark]) * size
+        for mark, size in enumerate(sizes):
+            assert (await messages.next(PATIENCE)).view == bytes([mark]) * size

@@ -47,6 +47,30 @@ def test_a_payload_is_read_only_and_outlives_its_client(client):
     assert kept[0].flags.aligned and not kept[0].flags.writeable
 
 
+@pytest.mark.parametrize("transport", ["xrc", "tcp"])
+@pytest.mark.parametrize("count", [10, 100_000])
+def test_arrays_are_filled_and_read_in_place_and_outlive_both(connect, transport, count):
+    client = connect(transports=transport)
+    messages = client.subscribe("a")
+    samples = numpy.arange(float(count))
+    with pytest.raises(ZeroDivisionError), client.claim("a", samples.nbytes) as room:
+        dropped = numpy.frombuffer(room)
+        raise ZeroDivisionError
+    kept = []
+    for turn in range(5):
+        with client.claim("a", samples.nbytes) as room:
+            filled = numpy.add(samples, turn, out=numpy.frombuffer(room))
+        message = messages.next(PATIENCE)
+        kept.append(numpy.frombuffer(message.view))
+        assert message.payload == filled.tobytes() == message.view
+        assert type(message.payload) is bytes and "of 80" in repr(message)
+    client.close()
+    dropped[:] = filled[:] = -1
+    assert all((each == samples + turn).all() for turn, each in enumerate(kept))
+    assert not kept[0].flags.writeable
+    assert transport == "tcp" or kept[0].flags.aligned
+
+
 def test_a_message_has_all_its_parts(client):
     messages = client.subscribe("a.*")
     before = datetime.datetime.now(datetime.timezone.utc) - datetime.timedelta(seconds=1)

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import atexit
 import collections
+import contextlib
 import dataclasses
 import functools
 import itertools
@@ -33,6 +34,9 @@ Queue = collections.deque[Message | Notice]
 NO_LIMIT = sys.maxsize
 # How long a close waits when the program is on its way out with an exception.
 HURRIED_CLOSE = 5.0
+# A smaller claim is a buffer that is then published. It may lie in a frame among other messages,
+# which an array that outlived it could spoil.
+LEAST_IN_PLACE = 32 << 10
 
 
 @dataclasses.dataclass(frozen=True)
@@ -94,6 +98,7 @@ class BaseClient:
         self._closed = False
         self._inherited = False
         self._native = _core.Connection(options.pop("servers", ""), options, self._routes)
+        self._publish = self._native.publisher()
         _clients[id(self)] = self
         _flush_when_worker_exits(os.getpid())
 
@@ -115,7 +120,7 @@ class BaseClient:
                     headers: HeadersLike | None = None, reply: str = "",
                     key: str | bytes = "") -> bool:
         """Publishes if there is room now, and returns whether it did. It never waits."""
-        return self._native.publish(subject, payload, to_pairs(headers), reply, key, 0.0)
+        return self._publish(subject, payload, to_pairs(headers), reply, key, 0.0)
 
     def _limit(self, wanted: int) -> int:
         """A job that Python has taken cannot move to an idle member, so none is taken ahead."""
@@ -167,6 +172,17 @@ class BaseClient:
         self._events.clear()
         for subscription in self._subscriptions.values():
             subscription._queue.clear()
+
+
+@contextlib.contextmanager
+def filling(room: Any) -> Iterator[memoryview]:
+    """Commits a _core.Room when the block ends normally."""
+    try:
+        yield memoryview(room)
+    except BaseException:
+        room.end(False)
+        raise
+    room.end(True)
 
 
 def take_all(queue: collections.deque[Any]) -> Iterator[Any]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from . import _errors
+from . import _core, _errors
 from ._base_client import BaseClient, Notice, Queue
 from ._jobs import Hand, stopping_cleanly
 from ._message import Message, give_back
@@ -106,22 +106,13 @@ class BaseSubscription:
 
     def _take(self, most: int, taken: list[Message]) -> None:
         """Moves messages from the queue until `taken` has `most`, or a notice must come first."""
-        queue, before = self._queue, len(taken)
+        before = len(taken)
         try:
-            for _ in range(min(most - before, len(queue))):
-                try:
-                    entry = queue.popleft()
-                except IndexError:  # Another thread was quicker.
+            while notice := _core.take(self._queue, taken, most, self._has_jobs):
+                if taken:
+                    self._queue.appendleft(notice)
                     break
-                if isinstance(entry, Message):
-                    if entry._held is not None and not self._has_jobs:
-                        entry._held = None  # It counted as pending only while it was queued.
-                    taken.append(entry)
-                elif taken:
-                    queue.appendleft(entry)
-                    break
-                else:
-                    self._notice(entry)
+                self._notice(notice)
         finally:
             self.delivered += len(taken) - before
 

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import collections
+import contextlib
 import json
 import math
 import os
 import threading
 import time
-from collections.abc import Callable, Sequence, Sized
+from collections.abc import Callable, Iterator, Sequence, Sized
 from typing import Any
 
 from . import _errors
-from ._base_client import HURRIED_CLOSE, NO_LIMIT, BaseClient, ConsumerInfo, Event, Queue
+from ._base_client import (HURRIED_CLOSE, LEAST_IN_PLACE, NO_LIMIT, BaseClient, ConsumerInfo, Event,
+                           Queue, filling)
 from ._interruptible import interruptible
 from ._jobs import stopping_cleanly
 from ._message import HeadersLike, Message, Payload, Reply, reply_subject, to_pairs
@@ -66,10 +68,26 @@ class Client(BaseClient):
         It waits up to `timeout` for room. The message leaves within a millisecond, and `flush` says
         when the broker has it. In a queue group, messages with one `key` go to one member.
         """
-        if not self._native.publish(subject, payload,
-                                    None if headers is None else to_pairs(headers), reply, key,
-                                    math.inf if timeout is None else seconds(timeout)):
+        if not self._publish(subject, payload, None if headers is None else to_pairs(headers),
+                             reply, key, math.inf if timeout is None else seconds(timeout)):
             raise _errors.TimeoutError("there is no room to publish now")
+
+    @contextlib.contextmanager
+    def claim(self, subject: str, size: int, *,
+              timeout: float | None = None) -> Iterator[memoryview]:
+        """Gives `size` bytes to fill, which are published when the block ends normally.
+
+        A large payload is sent from there, with no copy. Fill all of it, publish nothing else
+        meanwhile, and leave it alone afterwards.
+        """
+        if size < LEAST_IN_PLACE:
+            yield memoryview(buffer := bytearray(size))
+            return self.publish(subject, buffer, timeout=timeout)
+        room = self._native.claim(subject, size, math.inf if timeout is None else seconds(timeout))
+        if room is None:
+            raise _errors.TimeoutError("there is no room to publish now")
+        with filling(room) as payload:
+            yield payload
 
     def respond(self, request: Message, payload: Payload = b"", *,
                 headers: HeadersLike | None = None, timeout: float | None = None) -> None:

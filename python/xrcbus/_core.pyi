@@ -3,6 +3,7 @@
 # Stubs are spaced more tightly than code.
 # flake8: noqa: E301, E302
 
+from collections import deque
 from collections.abc import Callable, Iterable, Sized
 from typing import Any
 
@@ -19,6 +20,14 @@ def check(text: str, pattern: bool, /) -> None: ...
 # An object that makes the call if an exception is being raised when it is dropped.
 def on_unwind(call: Callable[[], object], /) -> object: ...
 
+# Moves messages from the queue until `taken` has `most`. A notice ends that, and is returned.
+# Unless they are `jobs`, they counted as pending only while they were queued.
+def take(queue: deque[Any], taken: list[Any], most: int, jobs: bool, /) -> Any: ...
+
+# A writable buffer.
+class Room:
+    def end(self, commit: bool, /) -> None: ...
+
 class Held:
     automatic: bool
     def ack(self) -> None: ...
@@ -33,9 +42,11 @@ class Connection:
     # Route 0 gets the events, each under its kind.
     def __init__(self, servers: str, options: dict[str, str], routes: dict[int, Route],
                  /) -> None: ...
-    # With a timeout of zero, back-pressure returns False. Ctrl-C ends the wait.
-    def publish(self, subject: str, payload: object, headers: _Pairs, reply: str, key: str | bytes,
-                timeout: float, /) -> bool: ...
+    # A call that takes the subject, payload, headers, reply subject, key and timeout. With a
+    # timeout of zero, back-pressure returns False. Ctrl-C ends the wait.
+    def publisher(self) -> Callable[[str, object, _Pairs, str, str | bytes, float], bool]: ...
+    # Likewise, with None. It is only for what is larger than a frame.
+    def claim(self, subject: str, size: int, timeout: float, /) -> Room | None: ...
     # Its notices are "gap", "caught_up" and "end". With `jobs`, every message is held.
     def subscribe(self, pattern: str, options: dict[str, str], route: int, jobs: bool,
                   /) -> Subscription: ...

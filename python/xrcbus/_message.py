@@ -75,7 +75,7 @@ class Message:
     and `with message:` say how it went. On any other message they do nothing.
     """
 
-    # native/delivery.h makes messages, and fills these.
+    # native/message_type.h makes messages, and fills these.
     __slots__ = ("subject", "payload", "time_ns", "cursor", "_source", "_held", "_seldom")
 
     subject: str
@@ -91,6 +91,11 @@ class Message:
 
     def __init__(self) -> None:
         raise TypeError("only a subscription makes a Message")
+
+    @property
+    def view(self) -> memoryview:
+        """The payload as a read-only buffer. A large one is read where it landed, with no copy."""
+        return memoryview(self.payload)
 
     @property
     def time(self) -> datetime.datetime | None:
@@ -154,8 +159,31 @@ class Message:
             give_back(self)
 
     def __repr__(self) -> str:
-        more = f"... of {len(self.payload)} bytes" if len(self.payload) > 40 else ""
-        return f"<xrcbus.Message {self.subject!r} {self.payload[:40]!r}{more}>"
+        view = self.view
+        more = f"... of {len(view)} bytes" if len(view) > 40 else ""
+        return f"<xrcbus.Message {self.subject!r} {bytes(view[:40])!r}{more}>"
+
+
+class LargeMessage(Message):
+    """Its slot for the payload has a buffer, which becomes bytes only if those are asked for."""
+
+    __slots__ = ()
+    _slot: Any = vars(Message)["payload"]
+
+    @property
+    def payload(self) -> bytes:
+        if not isinstance(self._slot, bytes):
+            self._slot = bytes(self._slot)
+        payload: bytes = self._slot
+        return payload
+
+    @payload.setter
+    def payload(self, value: bytes) -> None:
+        self._slot = value
+
+    @property
+    def view(self) -> memoryview:
+        return memoryview(self._slot)
 
 
 def reply_subject(request: Message) -> str:

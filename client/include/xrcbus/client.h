@@ -84,6 +84,9 @@ class XRCBUS_EXPORT Claim {
 
   std::span<char> payload() const { return payload_; }
   absl::Status Commit();
+  // For a language whose references may outlive the claim: while this is kept, the payload stays
+  // addressable and is not used for another. Null for a message that fits a frame of 16 KiB.
+  std::shared_ptr<void> memory() const;
 
  private:
   friend class Client;

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import asyncio
 import collections
+import contextlib
 import json
 import math
 import os
 import time
-from collections.abc import Callable, Generator, Sequence, Sized
+from collections.abc import AsyncIterator, Callable, Generator, Sequence, Sized
 from typing import Any
 
 from .. import _errors
-from .._base_client import HURRIED_CLOSE, BaseClient, ConsumerInfo, Event, log
+from .._base_client import (HURRIED_CLOSE, LEAST_IN_PLACE, BaseClient, ConsumerInfo, Event, filling,
+                            log)
 from .._interruptible import in_background
 from .._jobs import stopping_cleanly
 from .._message import HeadersLike, Message, Payload, Reply, reply_subject, to_pairs
@@ -90,15 +92,31 @@ class Client(BaseClient):
                       timeout: float | None = None) -> None:
         """As `xrcbus.Client.publish`. If it is cancelled, nothing was published."""
         arguments = subject, payload, to_pairs(headers), reply, key, 0.0
-        if not self._waiting_publishers and self._native.publish(*arguments):
+        if self._waiting_publishers or not self._publish(*arguments):
+            await self._when_room(lambda: self._publish(*arguments), timeout)
+
+    @contextlib.asynccontextmanager
+    async def claim(self, subject: str, size: int, *,
+                    timeout: float | None = None) -> AsyncIterator[memoryview]:
+        """As `xrcbus.Client.claim`. Other publishes may wait until the block has ended."""
+        if size < LEAST_IN_PLACE:
+            yield memoryview(buffer := bytearray(size))
+            await self.publish(subject, buffer, timeout=timeout)
             return
+        room = await self._when_room(lambda: self._native.claim(subject, size, 0.0), timeout)
+        with filling(room) as payload:
+            yield payload
+
+    async def _when_room(self, attempt: Callable[[], object], timeout: float | None) -> object:
+        """Returns the first true result. Those who wait take turns."""
         pause = pauses()
         self._waiting_publishers += 1
         try:
             async with asyncio.timeout(None if timeout is None else seconds(timeout)):
                 async with self._publishers:
-                    while not self._native.publish(*arguments):
+                    while not (result := attempt()):
                         await _pause(next(pause))
+                    return result
         except TimeoutError:
             raise _errors.TimeoutError(f"there was no room to publish within {timeout} s") from None
         finally:
