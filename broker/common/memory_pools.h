@@ -19,6 +19,10 @@ namespace xrcbus::broker {
 // The pools that threads share. Each shard has its own part of the other budgets.
 class MemoryPools {
  public:
+  // A shard's backlog always has room for this many of the largest messages, so that a few frozen
+  // clients cannot keep those from the others.
+  static constexpr size_t kLargeInBacklog = 8;
+
   // `options` outlives it.
   explicit MemoryPools(const Options& options)
       : reassembly("reassembly", std::max(options.reassembly_bytes, 2 * LargestRecord(options)),
@@ -36,7 +40,9 @@ class MemoryPools {
 
   // Every budget's limit, and the use that the shards do not add themselves.
   void AddTo(Stats& stats) const {
-    stats.pools["backlog"] = {.limit = options_.backlog_bytes};
+    const size_t large = options_.shards * kLargeInBacklog * options_.max_payload;
+    stats.pools["backlog"] = {
+        .limit = std::max(options_.backlog_bytes, options_.backlog_bytes / 4 * 3 + large)};
     stats.pools["retain"] = {.limit = options_.retain_bytes, .cache = true};
     stats.pools["subject-cache"] = {.limit = options_.subject_cache_bytes, .cache = true};
     stats.pools["conflation"] = {.limit = options_.conflation_bytes};

@@ -198,7 +198,8 @@ void Session::SayTrouble(const absl::Status& trouble) {
 void Session::Acknowledge() {
   in.Acknowledge();
   // What waits is bounded by credit, so there is less credit when much waits.
-  in.Grant(shard_.parked_bytes < shard_.limits.backlog_bytes / 4 ? shard_.limits.window : 1);
+  const size_t most_parked = shard_.limits.backlog_bytes / (shard_.backlog_is_short() ? 16 : 4);
+  in.Grant(shard_.parked_bytes < most_parked ? shard_.limits.window : 1);
   self_blocked_due_ = self_blocked_said_ = false;
   Touch();
 }

@@ -14,6 +14,7 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
+#include "broker/common/memory_pools.h"
 #include "broker/common/options.h"
 #include "broker/common/reply_rights.h"
 #include "broker/common/stats.h"
@@ -86,19 +87,22 @@ struct ShardState {
 
   // The memory that holds messages for clients, and from publishers that wait.
   size_t backlog_bytes() const { return frames.bytes() + jobs.bytes() + page_bytes; }
+  // The last quarter is only for the least that each client needs to get on.
+  bool backlog_is_short() const { return backlog_bytes() >= limits.backlog_bytes / 4 * 3; }
   // What one client may hold of it. Half goes to whoever comes first. The rest is shared out
   // evenly, so that frozen clients cannot take it from those that keep up.
   size_t backlog_share() const {
     constexpr size_t kLeast = 4 * core::FramePool::kBufferSize;
     const size_t half = limits.backlog_bytes / 2;
-    return std::max(kLeast,
-                    backlog_bytes() < half ? half / 2 : half / std::max<size_t>(2, sessions));
+    if (backlog_bytes() < half) return std::max(kLeast, half / 2);
+    return backlog_is_short() ? kLeast : std::max(kLeast, half / std::max<size_t>(2, sessions));
   }
   // A share leaves room for one more message of any size, so large ones have a limit of their own.
   bool HasRoomFor(const Routed& message) const {
-    return message.blob == nullptr || frames.Holds(message.blob) ||
-           frames.blob_bytes() + message.record.size() <=
-               std::max(limits.backlog_bytes / 2, 8 * limits.max_payload);
+    if (message.blob == nullptr || frames.Holds(message.blob)) return true;
+    const size_t wanted = frames.blob_bytes() + message.record.size();
+    return wanted <= MemoryPools::kLargeInBacklog * limits.max_payload ||
+           (wanted <= limits.backlog_bytes / 2 && !backlog_is_short());
   }
   // When the pager is congested, the log's memory may yet be added to what it holds. Beyond that
   // and a margin for followers that are only a little behind, nothing more may be owed to anyone.

@@ -145,16 +145,32 @@ TEST_P(RudeMix, StaysWithinTheBudgetsAndIsAccountedFor) {
   const size_t each = 20 * GetParam();
   // As docs/memory.md states them.
   const int64_t fixed = 64 * kMiB + 2 * static_cast<int64_t>(each) * kMiB / 3;
-  WatchedBroker broker({"--retain", "32MiB", "--backlog", "64MiB", "--reassembly", "32MiB",
-                        "--subject-cache", "32MiB", "--conflation", "8MiB", "--subscription-memory",
-                        "8MiB", "--gateway-memory", "64MiB", "--spool", "2GiB", "--resume-window",
+  WatchedBroker broker({"--retain",
+                        "32MiB",
+                        "--backlog",
+                        "64MiB",
+                        "--reassembly",
+                        "32MiB",
+                        "--subject-cache",
+                        "32MiB",
+                        "--conflation",
+                        "8MiB",
+                        "--subscription-memory",
+                        "8MiB",
+                        "--gateway-memory",
+                        "64MiB",
+                        "--large-memory",
+                        "32MiB",
+                        "--spool",
+                        "2GiB",
+                        "--resume-window",
                         "100ms"});
   const auto total = [&](const char* figure, bool with_caches) {
     const Json pools = broker.Stats()["pools"];
     int64_t sum = 0;
     for (const char* name :
          {"retain", "backlog", "reassembly", "subject-cache", "conflation", "subscription-memory",
-          "gateway-memory", "spool-buffers", "connection-buffers"}) {
+          "gateway-memory", "spool-buffers", "connection-buffers", "large-memory"}) {
       if (with_caches || !pools[name]["cache"].boolean()) sum += pools[name][figure].integer();
     }
     return sum;
