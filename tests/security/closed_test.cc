@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <csignal>
 #include <filesystem>
 #include <string>
 
@@ -140,6 +141,19 @@ TEST(Tokens, DoNotCrossANetworkInTheClearUnlessThatIsAllowed) {
     check.emplace_back("--allow-plaintext");
     EXPECT_EQ(RunToEnd(check).status, 0);
   }
+}
+
+TEST(Tokens, AreNotAddedByAReloadToAListenerThatStartedInTheClear) {
+  if (RunToEnd({"/usr/bin/unshare", "--net", "true"}).status != 0)
+    GTEST_SKIP() << "it needs a network namespace";
+  const std::string config =
+      TempFile("open.toml", "allow-anonymous = true\nnats-listen = '0.0.0.0:0'\n");
+  Process broker({"/usr/bin/unshare", "--net", kBrokerProgram, "--config", config, "--listen",
+                  "0.0.0.0:0", "--transports", "tcp"});
+  ASSERT_TRUE(broker.WaitForErr("serving NATS")) << broker;
+  WriteFile(config, kOneUser);
+  broker.Signal(SIGHUP);
+  EXPECT_TRUE(broker.WaitForErr("nothing was changed: the first users need a restart")) << broker;
 }
 
 TEST(NoUsers, AClientWithATokenRefusesTheBroker) {

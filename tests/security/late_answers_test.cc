@@ -9,6 +9,7 @@
 
 #include "absl/strings/str_split.h"
 #include "core/base/text.h"
+#include "tests/nats/scripted_hub.h"
 #include "tests/security/users_rig.h"
 #include "tests/support/broker_process.h"
 
@@ -106,6 +107,38 @@ TEST(StoredRequests, AreAnsweredAfterACrashByAResponderWithNoRightToPublish) {
   }));
   EXPECT_EQ(answers, sizes);
   EXPECT_EQ(seen, 2 * sizes.size() + 1);
+
+  // A store's confirmation does not overtake a refusal either.
+  EXPECT_EQ(service.Flush(kWait), absl::OkStatus());
+  Must(service.Publish("_INBOX.a.1", "no answer"));
+  EXPECT_TRUE(absl::IsPermissionDenied(service.Flush(kWait)));
+}
+
+using SealsOnTheUplink = ScriptedHub;
+
+TEST_F(SealsOnTheUplink, BringAJetStreamDeliveryToTheUserThatPulledItAndLetItAcknowledge) {
+  port_.Listen();
+  Bus bus({.uplinks = {"nats-leaf://" + port_.address()}},
+          {.shards = 1, .users = {NamedUser("ann", {"next"}, {}), NamedUser("bob", {}, {})}});
+  Peer hub = Join();
+  hub.Exchange("LS+ next\r\nLS+ $JS.ACK.>\r\n");
+  Peer bob = Peer::Connect(bus.nats_port(), R"("auth_token":"bob")");
+  bob.Exchange("SUB _INBOX.a.1 1\r\n");
+  EXPECT_THAT((Lines{hub.Next(), hub.Next()}),
+              testing::UnorderedElementsAre("LS+ _INBOX.a.1", "LS+ _INBOX.a.1.*"));
+  Peer ann = Peer::Connect(bus.nats_port(), R"("auth_token":"ann")");
+  ann.Exchange("SUB _INBOX.a.1 1\r\nPUB next _INBOX.a.1 0\r\n\r\n");
+  std::string request;
+  while (!(request = hub.Next()).starts_with("LMSG")) continue;
+  const std::string reply = std::vector<std::string>(absl::StrSplit(request, ' ')).at(2);
+
+  const std::string ack = "$JS.ACK.S.c.1.1.1.1.0";
+  hub.Send(Cat("LMSG ", reply, " ", ack, "@orders 1\r\nx\r\n"));
+  EXPECT_EQ(ann.Next(), Cat("MSG orders 1 ", ack, " 1|x"));
+  EXPECT_THAT(bob.Exchange(Pub(ack, "+TERM")),
+              testing::ElementsAre(testing::StartsWith("-ERR 'Permissions Violation")));
+  EXPECT_THAT(ann.Exchange(Pub(ack, "+ACK")), IsEmpty());
+  EXPECT_EQ(hub.Next(), Cat("LMSG ", ack, " 4|+ACK"));
 }
 
 }  // namespace
