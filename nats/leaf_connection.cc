@@ -23,6 +23,8 @@ constexpr int kLossReportBurst = 32;
 constexpr core::Duration kLossReportInterval = std::chrono::milliseconds(100);
 // How long a server may take to find the rest of its cluster.
 constexpr core::Duration kClusterSettles = std::chrono::seconds(10);
+// Interest that comes back this near to a broker's rejoining is taken for that broker's.
+constexpr core::Duration kRejoining = std::chrono::seconds(3);
 
 }  // namespace
 
@@ -57,6 +59,8 @@ void LeafConnection::Begin() {
   if (server().MayImport(kLossSubject)) output().Append(Cat("LS+ ", kLossSubject, "\r\n"));
   local_.emplace(context(), server(), subscription_memory());
   local_->Write(output());
+  // Others may have rejoined too, while this one could not hear their notices.
+  if (going_up_.unreported) rejoined_at_ = core::Now();
   // What was published before the first connection did not go up either.
   going_up_.unreported = going_up_.unreported || context().broker.GetStats().traffic.published > 0;
   ReportLosses(core::Now());
@@ -80,8 +84,9 @@ bool LeafConnection::HandleTraffic(const Op& op) {
 
 void LeafConnection::AddRemoteInterest(const Op& op) {
   if (IsUplinkSubject(op.subject)) return;
+  if (op.queues.empty() && remote_.WasRemoved(op.subject)) renewed_at_ = core::Now();
   const absl::Status added = remote_.Add(op.subject, op.queues);
-  if (added.ok()) return;
+  if (added.ok()) return ReportLapse(core::Now());
   context().broker.Count("nats_uplink_refused_subscriptions");
   context().Log(LogLevel::kWarning, "uplink",
                 Cat("cannot serve a subscriber beyond the uplink: ", added));
@@ -89,7 +94,12 @@ void LeafConnection::AddRemoteInterest(const Op& op) {
 
 bool LeafConnection::Import(const Op& op) {
   const bool begins = op.kind == Op::Kind::kMessage || op.kind == Op::Kind::kHead;
-  if (begins && op.subject == kLossSubject) return LoseInOrder();
+  if (begins && op.subject == kLossSubject) {
+    // The notice of a lapse is not empty, so that it never calls for another.
+    if (op.payload.empty()) rejoined_at_ = core::Now();
+    ReportLapse(core::Now());
+    return LoseInOrder();
+  }
   if (client_->congested()) return false;
   if (!begins) return Forward(*client_, op, {}, 0).ok();
   if (!imports_.Passes(op.subject)) return true;
@@ -155,6 +165,7 @@ bool LeafConnection::Deliver() {
       Export(*piece);
     } else if (record.type() == proto::RecordType::kEnd) {
       remote_.OnEnded(record.subscription());
+      ReportLapse(core::Now());
     } else if (record.type() == proto::RecordType::kGap && record.value() != proto::kUnknownGap) {
       context().broker.Count("nats_uplink_lost_messages", record.value());
       context().Log(LogLevel::kWarning, "uplink",
@@ -236,6 +247,17 @@ void LeafConnection::ReportLosses(core::Time now) {
   }
 }
 
+void LeafConnection::ReportLapse(core::Time now) {
+  if (renewed_at_ && rejoined_at_ && std::chrono::abs(*renewed_at_ - *rejoined_at_) < kRejoining) {
+    renewed_at_.reset();
+    lapses_.unreported = true;
+  }
+  if (!local_ || remote_.draining() || !TakeReport(lapses_, now)) return;
+  if (server().MayExport(kLossSubject))
+    output().Append(Cat("LMSG ", kLossSubject, " 5\r\nlapse\r\n"));
+  Schedule();
+}
+
 void LeafConnection::Retire() {
   if (!local_) return;
   local_->Withdraw();
@@ -258,6 +280,7 @@ void LeafConnection::AfterWrite(core::Time now) {
   ServerConnection::AfterWrite(now);
   if (!open()) return;
   ReportLosses(now);
+  ReportLapse(now);
   ScheduleBy(remote_.Expire(now));
   ContinueRetiring();
   if (output_was_full_ && output().size() < context().output_limit()) Schedule();

@@ -5,6 +5,10 @@
 // The hop can lose messages in both directions. A loss on the way down becomes a gap here. A loss
 // on the way up is announced on a subject that every xrcbus uplink listens to, and becomes a gap on
 // the other brokers.
+//
+// When another broker rejoins, its interest lapses here for a moment. Messages from before the
+// lapse may reach it after its own gap, so the lapse gets a notice too, in its place among the
+// messages.
 
 #ifndef XRCBUS_NATS_LEAF_CONNECTION_H_
 #define XRCBUS_NATS_LEAF_CONNECTION_H_
@@ -71,6 +75,7 @@ class LeafConnection final : public ServerConnection {
   // Whether a report is due now. If one is due later, the connection runs again then.
   bool TakeReport(Losses& losses, core::Time now);
   void ReportLosses(core::Time now);
+  void ReportLapse(core::Time now);
   void ContinueRetiring();
 
   const std::function<void()> on_joined_;
@@ -87,8 +92,11 @@ class LeafConnection final : public ServerConnection {
 
   Losses coming_down_;
   Losses going_up_;
-  bool brokers_beyond_ = false;     // The server has interest in the notice of a loss.
-  core::Time repeat_notice_until_;  // The last one went up while it had none.
+  Losses lapses_;
+  std::optional<core::Time> renewed_at_;   // When interest last came back, until that is judged.
+  std::optional<core::Time> rejoined_at_;  // When a broker may last have rejoined.
+  bool brokers_beyond_ = false;            // The server has interest in the notice of a loss.
+  core::Time repeat_notice_until_;         // The last one went up while it had none.
   Retirement retirement_ = Retirement::kNone;
   uint64_t last_ping_ = 0;  // Of the retirement.
 };

@@ -3,6 +3,7 @@
 #include <chrono>
 #include <string>
 
+#include "core/base/subject.h"
 #include "core/base/text.h"
 
 namespace xrcbus::nats {
@@ -37,7 +38,16 @@ void RemoteInterest::Remove(std::string_view pattern, std::string_view queue) {
   if (found == ids_.end()) return;
   // To unsubscribe at once could take away the last copy of a message that others want too.
   for (uint32_t id = found->second.first; id < found->second.end; ++id) subscriber_.drain(id);
+  if (queue.empty() && !pattern.starts_with(core::kInboxPrefix)) {
+    for (uint32_t id = found->second.first; id < found->second.end; ++id) draining_.insert(id);
+    if (++removals_ % (removed_.size() / 4) == 0) removed_.reset();
+    removed_.set(std::hash<std::string_view>()(pattern) % removed_.size());
+  }
   ids_.erase(found);
+}
+
+bool RemoteInterest::WasRemoved(std::string_view pattern) const {
+  return removed_.test(std::hash<std::string_view>()(pattern) % removed_.size());
 }
 
 std::string_view RemoteInterest::QueueOf(uint32_t id) const {
@@ -47,6 +57,7 @@ std::string_view RemoteInterest::QueueOf(uint32_t id) const {
 
 void RemoteInterest::OnEnded(uint32_t id) {
   queues_.erase(id);
+  draining_.erase(id);
   const auto subject = answer_subjects_.extract(id);
   if (subject.empty()) return;
   const auto answer = answers_.find(subject.mapped());

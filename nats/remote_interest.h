@@ -8,10 +8,13 @@
 #ifndef XRCBUS_NATS_REMOTE_INTEREST_H_
 #define XRCBUS_NATS_REMOTE_INTEREST_H_
 
+#include <bitset>
+#include <cstddef>
 #include <cstdint>
 #include <deque>
 #include <functional>
 #include <map>
+#include <set>
 #include <string_view>
 #include <utility>
 
@@ -37,6 +40,11 @@ class RemoteInterest {
   // `queue` is empty for none. Adding what is there changes nothing.
   absl::Status Add(std::string_view pattern, std::string_view queue);
   void Remove(std::string_view pattern, std::string_view queue);
+  // Whether plain interest in `pattern` was removed before. Inboxes and the distant past are left
+  // out.
+  bool WasRemoved(std::string_view pattern) const;
+  // Whether messages may still come for such interest.
+  bool draining() const { return !draining_.empty(); }
   // The queue group of a subscription, until its kEnd has been given to OnEnded.
   std::string_view QueueOf(uint32_t id) const;
   void OnEnded(uint32_t id);
@@ -75,6 +83,9 @@ class RemoteInterest {
   const core::PoolAllocator<char> memory_;
   uint32_t last_id_ = 0;
   Map<core::PoolString, Ids> ids_{memory_};  // By "PATTERN QUEUE".
+  std::set<uint32_t, std::less<>, core::PoolAllocator<uint32_t>> draining_{memory_};
+  std::bitset<1 << 16> removed_;  // By a pattern's hash.
+  size_t removals_ = 0;
   Map<uint32_t, core::PoolString> queues_{memory_};
   Map<core::PoolString, Answer> answers_{memory_};  // By the plain reply subject.
   Map<uint32_t, core::PoolString> answer_subjects_{memory_};

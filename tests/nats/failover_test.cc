@@ -53,7 +53,9 @@ class Site {
     for (const std::string& line : reader.recorded()) {
       const std::optional<size_t> number = NumberIn(line);
       if (number && last && *number != *last + 1) {
-        EXPECT_TRUE(gap && *number > *last) << *number << " follows " << *last << "\n" << bus.log();
+        EXPECT_TRUE(gap && *number > *last)
+            << *number << " follows " << *last << " in " << Summary() << "\n"
+            << bus.log();
         ++losses;
       }
       gap = !number;
@@ -69,6 +71,20 @@ class Site {
   static std::optional<size_t> NumberIn(const std::string& line) {
     if (line.starts_with("gap")) return std::nullopt;
     return std::stoul(line.substr(line.find('|') + 1));
+  }
+
+  // What the reader has seen, with only the ends of each unbroken run.
+  std::string Summary() const {
+    const Lines lines = reader.recorded();
+    std::string summary;
+    for (size_t i = 0; i < lines.size(); ++i) {
+      const std::optional<size_t> number = NumberIn(lines[i]);
+      const bool inside = number && i > 0 && i + 1 < lines.size() &&
+                          NumberIn(lines[i - 1]) == *number - 1 &&
+                          NumberIn(lines[i + 1]) == *number + 1;
+      if (!inside) summary += (number ? Cat(*number) : "gap") + " ";
+    }
+    return summary;
   }
 
   App writer_;

@@ -230,6 +230,21 @@ TEST_F(LeafProtocol, BeyondLoopbackNothingIsSentWithoutTlsUnlessThatIsAllowed) {
   }
 }
 
+TEST_F(LeafProtocol, ABrokerWhoseInterestLapsedAsItRejoinedIsToldWhereThatWas) {
+  Start({}, {});
+  Peer hub = Join();
+  hub.Exchange("LS+ $XRCBUS.gap\r\nLS+ up\r\n");
+  // The other broker has its gap already, and is back in time to get this.
+  app_->Publish("up", "1");
+  ASSERT_EQ(hub.Next(), "LMSG up 1|1");
+  hub.Exchange("LS- up\r\n");
+  app_->Publish("up", "2");
+  hub.Send("LS+ up\r\nLMSG $XRCBUS.gap 0\r\n\r\n");
+  EXPECT_EQ(hub.Next(), "LMSG $XRCBUS.gap 5|lapse");
+  app_->Publish("up", "3");
+  EXPECT_EQ(hub.Next(), "LMSG up 1|3");
+}
+
 TEST_F(LeafProtocol, TheNoticeOfALossIsRepeatedWhenOtherBrokersComeIntoView) {
   Start();
   app_->Publish("before", "the first connection");
