@@ -69,5 +69,8 @@ xrcbus_test(
         "session_test.cc",
         "session_test_rig.h",
     ],
-    deps = [":session"],
+    deps = [
+        ":session",
+        "//tests/support:stepped_connection",
+    ],
 )

@@ -13,10 +13,11 @@
 #include <vector>
 
 #include "client/session.h"
+#include "tests/support/stepped_connection.h"
 
 namespace xrcbus::client {
 
-class FakeConnection final : public core::ClientConnection {
+class FakeConnection final : public test::SteppedConnection {
  public:
   struct Sent {
     proto::FrameHeader header;
@@ -42,7 +43,6 @@ class FakeConnection final : public core::ClientConnection {
     if (is_data && lends) ++last_loan_;
     return true;
   }
-  void Post() override {}
   void SendControl(const proto::Control& message) override { controls.push_back(message); }
   bool Poll(Receiver& receiver) override {
     const bool any = !frames_.empty() || !messages_.empty();
@@ -55,11 +55,6 @@ class FakeConnection final : public core::ClientConnection {
   }
   void Release(uint64_t buffer) override { EXPECT_EQ(held.erase(buffer), 1); }
   std::shared_ptr<void> receive_memory() const override { return bodies_; }
-  void Arm() override {}
-  int wake_fd() const override { return -1; }
-  void TakeWakeUp() override {}
-  int event_fd() const override { return -1; }
-  absl::Status TakeEvents() override { return absl::OkStatus(); }
 
   bool lends = false;  // Data frames stay lent until ReturnLoans.
   std::vector<Sent> data;

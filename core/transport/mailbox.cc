@@ -26,8 +26,10 @@ void Mailbox::Post(MailKind kind, uint64_t epoch, std::initializer_list<std::str
 
 absl::Status Mailbox::PostFromClient(uint64_t epoch, std::string_view frame) {
   std::unique_lock lock(mutex_);
-  if (bytes_.size() > ConnectionMemory::kWithinCredit && counted_ &&
-      !counted_->MayAddToShared(senders_[epoch] += sizeof(Envelope) + frame.size())) {
+  size_t waiting = 0;
+  if (bytes_.size() > ConnectionMemory::kWithinCredit)
+    waiting = senders_[epoch] += sizeof(Envelope) + frame.size();
+  if (counted_ && !counted_->MayAddToShared(waiting)) {
     return absl::ResourceExhaustedError("it sends faster than the broker can read: " +
                                         counted_->Limit());
   }

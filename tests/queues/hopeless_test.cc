@@ -15,8 +15,9 @@ class Requests : public Farm {
   // Returns once the responder has the request, which it has yet to answer.
   void Ask() {
     Must(responder_.Subscribe("ask", [this](const Message& request) { reply_ = request.reply(); }));
-    Must(source_.RequestAsync("ask", "", absl::InfiniteDuration(),
-                              [this](absl::StatusOr<Reply> answer) { end_ = answer.status(); }));
+    Must(source_.RequestAsync(
+        "ask", "", absl::InfiniteDuration(),
+        [this](const absl::StatusOr<Reply>& answer) { end_ = answer.status(); }));
     Must(source_.Flush(kLong));
     ASSERT_EQ(responder_.Poll(kLong), 1);
   }
@@ -51,8 +52,9 @@ TEST_F(Requests, OneThatIsMadeWhileTheBrokerIsDownGoesToTheNext) {
   broker_.process().Wait();
   ASSERT_TRUE(Eventually([&] { return !source_.info().connected; }));
   std::optional<absl::Status> second;
-  Must(source_.RequestAsync("nobody", "", absl::InfiniteDuration(),
-                            [&](absl::StatusOr<Reply> answer) { second = answer.status(); }));
+  Must(
+      source_.RequestAsync("nobody", "", absl::InfiniteDuration(),
+                           [&](const absl::StatusOr<Reply>& answer) { second = answer.status(); }));
   broker_.Restart();
   ASSERT_TRUE(Eventually([&] { return source_.Poll(absl::Milliseconds(5)), second.has_value(); }));
   EXPECT_TRUE(absl::IsNotFound(*second)) << *second;

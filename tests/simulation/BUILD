@@ -19,6 +19,7 @@ xrcbus_library(
     deps = [
         "//broker/routing",
         "//client:dispatcher",
+        "//tests/support:stepped_connection",
         "//xrc/broker:repair",
     ],
 )

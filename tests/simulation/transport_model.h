@@ -8,15 +8,15 @@
 #include <memory>
 #include <optional>
 
-#include "core/transport/client_transport.h"
 #include "tests/simulation/hardware.h"
+#include "tests/support/stepped_connection.h"
 
 namespace xrcbus::simulation {
 
 // The position that the client's subscription on a shard starts after, if the shard has it.
 using StartOf = std::function<std::optional<uint64_t>(size_t shard)>;
 
-class ConnectionModel final : public core::ClientConnection {
+class ConnectionModel final : public test::SteppedConnection {
  public:
   enum class Step { kNone, kControl, kCompletion };
   // The client's stream to one shard, as this connection has carried it.
@@ -42,16 +42,10 @@ class ConnectionModel final : public core::ClientConnection {
 
   bool Send(const proto::FrameHeader& header, std::string_view body,
             std::string_view tail) override;
-  void Post() override {}
   void SendControl(const proto::Control& message) override;
   bool Poll(Receiver& receiver) override;
   void Release(uint64_t buffer) override;
   std::shared_ptr<void> receive_memory() const override { return buffers_; }
-  void Arm() override {}
-  int wake_fd() const override { return -1; }
-  void TakeWakeUp() override {}
-  int event_fd() const override { return -1; }
-  absl::Status TakeEvents() override { return absl::OkStatus(); }
 
  private:
   // A body that the device may still read, and what it held when it was sent.
