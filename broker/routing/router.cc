@@ -229,12 +229,14 @@ void Router::RunTasks() {
 }
 
 void Router::Flush() {
+  // What has just been routed waits for nothing else, unless more is about to join it.
+  if (!shard_.dirty.empty() && waiting_.empty() && shard_.tasks.empty()) Send();
   if (!closing_.empty()) FinishClosing();
   if (!shard_.pager.idle() || !shard_.spool.empty()) ServeSpool();
   if (commits_ != nullptr) ServeStore();
   if (routing_ && !shard_.timers.empty()) Timer::Run(shard_.timers, shard_.now);
   if (routing_) RunTasks();
-  groups_.Expire();
+  if (shard_.now >= groups_.deadline()) groups_.Expire();
   if (shard_.now >= shard_.retry_at) RetryWaiting();
   if (commits_ != nullptr) commits_->Submit();
   if (shard_.now >= ack_deadline_) {

@@ -132,8 +132,6 @@ class Router {
   bool RouteRecords(Session& from, core::Unread& unread);
   bool FailAsMalformed(Session& from) const;
   bool RouteMessage(Session& from, proto::Record record, const core::Blob& blob);
-  // Routes `first` and those after it in the frame, if nothing about them needs a decision.
-  bool RouteBatch(Session& from, proto::Record first, core::Unread& unread);
   // For messages that have been checked, and wait for nobody.
   void RouteChecked(Session& from, std::string_view records, const core::Blob& blob);
   void Dispatch(Session& from, const SubjectEntry& entry, proto::Record record,
@@ -145,11 +143,31 @@ class Router {
   const SubjectEntry* Admit(Session& from, std::string_view subject);
   // The same, and for its reply subject too.
   const SubjectEntry* Check(Session& from, proto::Record record);
-  const SubjectEntry* Match(std::string_view subject);
+  const SubjectEntry* Match(std::string_view subject) {
+    SubjectEntry* entry = shard_.subjects.Find(subject);
+    if (entry != nullptr && !shard_.followers.IsCurrent(*entry)) Rematch(*entry);
+    return entry;
+  }
+  // Whether its matches are all subscriptions, to which a message would simply be delivered.
+  [[gnu::always_inline]] static bool AllHaveRoom(const SubjectEntry& entry) {
+    bool all = entry.subscriptions == entry.matches.size();
+    for (size_t i = 0; all && i < entry.subscriptions; ++i)
+      all = AsSubscription(entry.matches[i]).has_room();
+    return all;
+  }
   const SubjectEntry* MatchAnew(std::string_view subject);  // One that the cache does not keep.
   void Rematch(SubjectEntry& entry);
 
-  // router_large.cc, likewise.
+  // router_batch.cc. Each routes messages from the start of `unread`, where there is one, for as
+  // long as they need no decision. The first is false, and the others zero, if that is none.
+  bool RouteTogether(Session& from, core::Unread& unread);
+  // Those with the matches of `leader`, which get them in one piece.
+  size_t RouteBatch(Session& from, const SubjectEntry* leader, core::Unread& unread);
+  // Those with any subscriptions. Only the log gets them in one piece.
+  size_t RouteMixed(Session& from, uint32_t log, core::Unread& unread);
+  void Log(Session& from, const RecordBatch& batch, size_t head_bytes, core::Unread& unread);
+
+  // router_large.cc. As in router_publish.cc, false means that the publisher waits or has failed.
   bool RouteFragment(Session& from, core::Unread& unread);
   bool RouteDescriptor(Session& from, const proto::Described& described);
   bool MustWaitForLarge(Session& from, proto::Record head);  // True also if it has failed.

@@ -63,7 +63,7 @@ bool Router::MustWait(Session& from, const SubjectEntry& entry, proto::Record re
   // Every follower is asked, so that their stall timers run together.
   bool wait = false;
   for (size_t i = 0; i < entry.subscriptions; ++i) {
-    auto& subscription = static_cast<Subscription&>(*entry.matches[i]);
+    auto& subscription = AsSubscription(entry.matches[i]);
     if (!IsEcho(from, subscription)) wait |= subscription.Holds(from);
   }
   ForEachName(entry, [&](std::span<Follower* const> namesakes) {
@@ -78,7 +78,7 @@ bool Router::Distribute(Session& from, const SubjectEntry& entry, const Routed& 
     if (follower.behind()) excluded_.push_back(&follower);
   };
   for (size_t i = 0; i < entry.subscriptions; ++i) {
-    auto& subscription = static_cast<Subscription&>(*entry.matches[i]);
+    auto& subscription = AsSubscription(entry.matches[i]);
     if (IsEcho(from, subscription)) {
       exclude(subscription);
     } else if (subscription.accepting()) {

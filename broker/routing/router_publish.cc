@@ -13,11 +13,6 @@ namespace {
 
 // The followers that one frame may visit before other publishers get a turn.
 constexpr size_t kFrameWork = 65536;
-// Where neighbours seldom have the same subscribers, a batch costs more than it saves.
-constexpr size_t kLeastBatch = 4;
-constexpr size_t kSinglyAfterShortBatch = 32;
-
-Subscription& AsSubscription(Follower* follower) { return *static_cast<Subscription*>(follower); }
 
 }  // namespace
 
@@ -57,7 +52,6 @@ void Router::ReadWallClock(size_t frame_bytes) {
 bool Router::RouteRecords(Session& from, core::Unread& unread) {
   const size_t max_payload = shard_.limits.max_payload;
   shard_.subjects.LookAhead(unread.body);
-  size_t singly = 0;  // Messages to route before a batch is tried again.
   for (const size_t enough = work_ + kFrameWork; !unread.body.empty();) {
     const proto::Record record(unread.body.data());
     if (unread.continues || unread.body.size() < proto::kRecordHeaderSize ||
@@ -83,12 +77,7 @@ bool Router::RouteRecords(Session& from, core::Unread& unread) {
         if (admission == Admission::kWait) return false;
         if (admission == Admission::kTaken) continue;
       }
-      if (singly > 0) {
-        --singly;
-      } else if (const uint64_t first = shard_.log.next(); RouteBatch(from, record, unread)) {
-        if (shard_.log.next() - first < kLeastBatch) singly = kSinglyAfterShortBatch;
-        continue;
-      }
+      if (RouteTogether(from, unread)) continue;
       if (!RouteMessage(from, record, nullptr)) return false;
     } else if (record.type() == proto::RecordType::kOnlyGroups && from.info.in_process) {
       from.only_groups = record.payload();
@@ -101,12 +90,6 @@ bool Router::RouteRecords(Session& from, core::Unread& unread) {
     unread.body.remove_prefix(record.size());
   }
   return true;
-}
-
-inline const SubjectEntry* Router::Match(std::string_view subject) {
-  SubjectEntry* entry = shard_.subjects.Find(subject);
-  if (entry != nullptr && !shard_.followers.IsCurrent(*entry)) Rematch(*entry);
-  return entry;
 }
 
 inline const SubjectEntry* Router::Admit(Session& from, std::string_view subject) {
@@ -176,10 +159,7 @@ bool Router::RouteMessage(Session& from, proto::Record record, const core::Blob&
   if (entry == nullptr) return false;
   work_ += entry->matches.size();
   // A message goes to all or to none yet, so that every subscriber sees one order.
-  const bool simple = entry->subscriptions == entry->matches.size() && !from.info.no_echo &&
-                      std::ranges::all_of(entry->matches, [](auto* each) {
-                        return AsSubscription(each).has_room();
-                      });
+  const bool simple = !from.info.no_echo && AllHaveRoom(*entry);
   if (!simple && blob == nullptr && MustWait(from, *entry, record)) return false;
   Dispatch(from, *entry, record, blob, simple);
   return true;
@@ -188,7 +168,7 @@ bool Router::RouteMessage(Session& from, proto::Record record, const core::Blob&
 void Router::RouteChecked(Session& from, std::string_view records, const core::Blob& blob) {
   for (core::Unread unread = {records}; !unread.body.empty();) {
     const proto::Record record(unread.body.data());
-    if (blob == nullptr && RouteBatch(from, record, unread)) continue;
+    if (blob == nullptr && RouteTogether(from, unread)) continue;
     const SubjectEntry* entry = Match(record.subject());
     if (entry == nullptr) entry = MatchAnew(record.subject());
     work_ += entry->matches.size();
@@ -221,76 +201,6 @@ void Router::Publish(const core::Blob& record) {
   shard_.log.SetTime(receipt_ns_);
   RouteChecked(from, message.bytes(), blob);
   departed_ += std::exchange(from.traffic, {});
-}
-
-bool Router::RouteBatch(Session& from, proto::Record first, core::Unread& unread) {
-  if (from.info.no_echo || from.only_groups) return false;
-  const SubjectEntry* const leader = Match(first.subject());
-  if (leader == nullptr || !leader->takes_batches || shard_.subjects.IsUncached(*leader))
-    return false;
-  const auto subscriptions = std::span(leader->matches).first(leader->subscriptions);
-  const auto includes = [&](const Session& session) {
-    return std::ranges::any_of(
-        subscriptions, [&](Follower* each) { return &AsSubscription(each).session() == &session; });
-  };
-  QueueGroup* const group = subscriptions.size() < leader->matches.size()
-                                ? static_cast<QueueGroup*>(leader->matches.back())
-                                : nullptr;
-  QueueGroup::BatchRoom room = {unread.body.size(), SIZE_MAX};
-  if (group != nullptr) room = group->RoomForBatch(unread.body.size());
-  if (room.member != nullptr && includes(room.member->subscription.session())) return false;
-  for (Follower* follower : subscriptions)
-    room.bytes = std::min(room.bytes, AsSubscription(follower).room_for_batch());
-
-  RecordBatch batch(unread.body.data(), shard_.log.next());
-  const size_t largest = shard_.limits.max_payload;
-  const uint64_t time_ns = shard_.log.time_ns();
-  size_t head_bytes = 0;
-  std::string_view subject;  // Of the last message, and known to belong.
-  for (std::string_view rest = unread.body; batch.bytes() < room.bytes &&
-                                            batch.count() < room.count &&
-                                            rest.size() >= proto::kRecordHeaderSize;) {
-    const proto::Record record(rest.data());
-    const size_t size = record.size();
-    if (size > std::min(rest.size(), largest) || !record.consistent() ||
-        record.type() != proto::RecordType::kMessage || !record.reply().empty() ||
-        (group != nullptr && KeyOf(record) != 0)) {
-      break;
-    }
-    if (batch.count() == 0 || !proto::SameBytes(record.subject(), subject)) {
-      subject = record.subject();
-      if (from.restricted && !from.info.user->MayPublish(subject)) break;
-      const SubjectEntry* entry = Match(subject);
-      if (entry == nullptr || shard_.subjects.IsUncached(*entry) ||
-          (entry != leader && (entry->matches != leader->matches || entry->log != leader->log)) ||
-          (group != nullptr && group->Shuns(record)))
-        break;
-    }
-    shard_.subjects.SetLast(record, batch.position(batch.count()), time_ns);
-    head_bytes += record.head_size();
-    batch.Add(size);
-    rest.remove_prefix(size);
-  }
-  if (batch.count() == 0) return false;
-
-  if (room.member != nullptr ? batch.count() >= Bundle::kLeast : batch.is_long()) {
-    const uint32_t id = !subscriptions.empty()   ? subscriptions[0]->spec().id
-                        : room.member != nullptr ? room.member->spec().id
-                                                 : 0;
-    batch.ShareIn(shard_.frames.Take(), id);
-  }
-  for (Follower* follower : subscriptions) AsSubscription(follower).Offer(batch);
-  if (group != nullptr) group->Offer(batch, room.member);
-  if (!from.in_order.empty() && includes(from)) [[unlikely]]
-    from.own_copy_at = batch.position(batch.count() - 1);
-  work_ += leader->matches.size();
-  from.traffic.published += batch.count();
-  from.traffic.published_bytes += batch.bytes() - head_bytes;
-  unread.body.remove_prefix(batch.bytes());
-  shard_.log.Append(batch);
-  if (batch.shared() != nullptr) shard_.frames.Give(batch.shared());
-  TrimLog();
-  return true;
 }
 
 void Router::Rematch(SubjectEntry& entry) {

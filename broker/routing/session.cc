@@ -49,6 +49,11 @@ void Session::Run(Budget& budget) {
   }
 }
 
+void Session::MarkDirty() {
+  shard_.dirty.push_back(this);
+  dirty = true;
+}
+
 void Session::Attach(Route route) {
   route_ = std::move(route);
   out.SetOneSided(route_->one_sided);

@@ -88,7 +88,7 @@ class Session final : public Task {
   // Takes the credit and flags of one of the client's frames.
   void OnHeader(const proto::FrameHeader& header);
   // Adds a record to the stream to the client, and returns its header for Readdress.
-  char* Append(proto::Record record, const core::Blob& blob) {
+  [[gnu::always_inline]] char* Append(proto::Record record, const core::Blob& blob) {
     Touch();
     return out.Append(record, blob);
   }
@@ -146,8 +146,7 @@ class Session final : public Task {
 
   // It may have something to send.
   void Touch() {
-    if (!dirty) shard_.dirty.push_back(this);
-    dirty = true;
+    if (!dirty) MarkDirty();
   }
   // Stages what can be sent, and Post sends it. False if a link has no room for all of it.
   bool Stage();
@@ -188,6 +187,7 @@ class Session final : public Task {
   };
 
   void Run(Budget& budget) override;
+  void MarkDirty();
   void Free(const Parked& parked);
   proto::FrameHeader Header(proto::FrameKind kind) const;
   void Told();

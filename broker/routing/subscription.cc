@@ -174,8 +174,7 @@ void Subscription::Run(Budget& budget) {
   const bool had_room = !full();
   if (snapshot_ != nullptr) SendSnapshot(budget);
   if (stored_ != nullptr) SendStored(budget);
-  if (behind() && snapshot_ == nullptr && stored_ == nullptr && account_.pending() < limit_)
-    scan().Wake(*this);
+  if (behind() && snapshot_ == nullptr && stored_ == nullptr && !at_limit()) scan().Wake(*this);
   if (conflator_ != nullptr && !replaying_) SendConflated(budget);
   if (had_room && full()) shard_.RetryBy(shard_.now);  // A publisher may now wait for itself.
 

@@ -50,7 +50,7 @@ class Subscription final : private SpecOwner, public Follower, public Task {
   bool accepting() const {
     return state_ == State::kOpen && !session_.closed() && !(spec().quota && spec().quota->spent());
   }
-  bool full() const { return account_.pending() >= limit_ || session_.room() == 0; }
+  bool full() const { return at_limit() || session_.room() == 0; }
   bool lossless() const {
     return spec().policy == Policy::kCatchUp || spec().policy == Policy::kBlock;
   }
@@ -61,7 +61,7 @@ class Subscription final : private SpecOwner, public Follower, public Task {
   Lag lag() const;
 
   // True if a message would simply be delivered.
-  bool has_room() const {
+  [[gnu::always_inline]] bool has_room() const {
     return account_.pending() < fast_limit_ && session_.room() > 0 && !waits_its_turn();
   }
   // A batch needs no decision if its last message starts within this many bytes.
@@ -73,7 +73,7 @@ class Subscription final : private SpecOwner, public Follower, public Task {
     Decide(message);
   }
   // Whatever the limit.
-  void Deliver(const Routed& message, uint8_t flags) {
+  [[gnu::always_inline]] void Deliver(const Routed& message, uint8_t flags) {
     if (spec().notices) session_.SayTime(message.time_ns);
     if (consumer_ != nullptr)
       flags |= consumer_->OnSent(account_.sent() + message.record.size(), message.position);
@@ -106,6 +106,16 @@ class Subscription final : private SpecOwner, public Follower, public Task {
 
  private:
   enum class State : uint8_t { kOpen, kDraining, kTooSlow, kConsumerTaken, kEnded };
+
+  // With the default limit, a lossless subscription takes a few large messages beyond it. With only
+  // two, the broker and the subscriber would read them by turns, and not at the same time.
+  bool at_limit() const {
+    constexpr size_t kLeastMessages = 4;
+    constexpr size_t kMostLimits = 8;
+    const size_t pending = account_.pending();
+    return pending >= limit_ && !(stretches_ && account_.pending_messages() < kLeastMessages &&
+                                  pending / kMostLimits < limit_);
+  }
 
   // subscription.cc
   // A client's catch-up subscriptions keep one order, so when one is behind the others wait too.
@@ -149,6 +159,7 @@ class Subscription final : private SpecOwner, public Follower, public Task {
   size_t fast_limit_ = 0;  // limit_, or zero while each message needs a decision.
   bool in_order_ = false;
   const bool first_shard_;
+  const bool stretches_ = spec().max_pending_bytes == 0 && spec().queue.empty() && lossless();
   State state_ = State::kOpen;
   bool started_ = true;
   bool replaying_ = false;  // It has yet to reach the live messages for the first time.
@@ -169,6 +180,10 @@ class Subscription final : private SpecOwner, public Follower, public Task {
   std::unique_ptr<Conflator> conflator_;      // While it holds anything.
   std::list<Subscription*>::iterator place_;  // In ShardState::conflating, with a conflator.
 };
+
+inline Subscription& AsSubscription(Follower* follower) {
+  return *static_cast<Subscription*>(follower);
+}
 
 }  // namespace xrcbus::broker
 

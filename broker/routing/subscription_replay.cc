@@ -80,7 +80,7 @@ Follower::Answer Subscription::Take(const Routed& message) {
     return Answer::kTaken;
   }
   if (spec().policy == Policy::kBlock) shard_.RetryBy(shard_.now);  // It may now block its client.
-  if (account_.pending() >= limit_) return in_order_ ? Answer::kPause : Answer::kLeave;
+  if (at_limit()) return in_order_ ? Answer::kPause : Answer::kLeave;
   session_.room() == 0 ? scan().Schedule() : scan().Sleep(shard_.sleepers);
   return Answer::kPause;
 }

@@ -73,18 +73,19 @@ void Shard::ReadClock() {
 }
 
 bool Shard::Turn(int polls) {
-  bool polled = false;
-  for (core::TransportWorker* worker : workers_) polled |= worker->Poll(polls);
+  // The first worker is the one worth waiting on. It goes last, so that nothing follows its wait.
+  unsigned polled = 0;  // A bit for each.
+  for (size_t i = workers_.size(); i-- > 0;)
+    polled |= (workers_[i]->Poll(polled ? 1 : polls) ? 1U : 0U) << i;
   const bool had_mail = DrainMailbox();
-  if (polled) {
-    for (core::TransportWorker* worker : workers_) {
-      const core::TransportWorker::Delivered delivered = worker->Deliver(now_);
-      had_frames_ |= delivered.frames;
-      tick_at_ = std::min(tick_at_, delivered.tick_at);
-    }
+  for (size_t i = 0; (polled >> i) != 0; ++i) {
+    if ((polled >> i & 1) == 0) continue;
+    const core::TransportWorker::Delivered delivered = workers_[i]->Deliver(now_);
+    had_frames_ |= delivered.frames;
+    tick_at_ = std::min(tick_at_, delivered.tick_at);
   }
   Flush();
-  return polled || had_mail;
+  return polled != 0 || had_mail;
 }
 
 bool Shard::DrainMailbox() {

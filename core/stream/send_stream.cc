@@ -76,6 +76,11 @@ void SendStream::EndSpan(Frame& acknowledged) {
   one_sided_->Withdraw(std::move(acknowledged.exposed));
 }
 
+char* PooledStream::ReserveInNewFrame(size_t size) {
+  Open(pool_.Take());
+  return Extend(size);
+}
+
 void PooledStream::Append(const proto::MessageParts& message) {
   if (message.size() <= capacity()) {
     message.Encode(Reserve(message.size()));

@@ -192,14 +192,13 @@ class PooledStream : public SendStream {
 
   // Room for a record of at most capacity() bytes.
   char* Reserve(size_t size) {
-    if (char* room = Extend(size)) return room;
-    Open(pool_.Take());
-    return Extend(size);
+    char* const room = Extend(size);
+    return room != nullptr ? room : ReserveInNewFrame(size);
   }
 
   // Adds a record, and returns its header for Readdress. A record over several frames is not copied
   // if `blob` owns it.
-  char* Append(proto::Record record, const Blob& blob) {
+  [[gnu::always_inline]] char* Append(proto::Record record, const Blob& blob) {
     if (record.size() > capacity()) return AppendLarge(record, blob);
     char* room = Reserve(record.size());
     proto::CopyBytes(room, record.bytes());
@@ -222,6 +221,7 @@ class PooledStream : public SendStream {
   }
 
  private:
+  char* ReserveInNewFrame(size_t size);
   char* AppendLarge(proto::Record record, Blob blob);
   void Release(const Frame& frame) {
     if (frame.body != nullptr) pool_.Give(frame.body);
