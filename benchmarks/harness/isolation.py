@@ -46,14 +46,15 @@ def bystander(run: Run, findings: Findings) -> None:
 
 
 def groups(run: Run, findings: Findings) -> None:
-    def measure(members: int) -> Sample:
+    def measure(members: int, burst: int) -> Sample:
         with run.broker("--spin", "0s") as broker:
             return run.json(run.bin / "benchmarks/isolation/probe", "group", broker.address,
-                            members, 5_000 if run.quick else 200_000, broker.process.pid)
+                            members, 5_000 if run.quick else 200_000, burst, broker.process.pid)
 
-    few, *_, many = field = run.race(findings, {
-        f"{members:,} members": partial(measure, members) for members in (10, 1_000, 10_000)
+    few, _, many, *_ = field = run.race(findings, {
+        f"{members:,} members, {burst:,} jobs at a time": partial(measure, members, burst)
+        for burst in (10, 1_000) for members in (10, 1_000, 10_000)
     }, rehearse=False)
     findings.compare("queue group", field, JOB)
-    findings.target("broker time for a job: 10,000 members over 10", few.device(),
-                    many.median(JOB.key) / few.median(JOB.key), "at most", 3)
+    findings.target("broker time for a job, one to a member: 10,000 members over 10", few.device(),
+                    many.median(JOB.key) / few.median(JOB.key), "at most", 1.5)

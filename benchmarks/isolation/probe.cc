@@ -2,7 +2,7 @@
 //
 //     probe watch ADDRESS SIZE MILLISECONDS      a bystander's waits, beside whatever else runs
 //     probe snapshots ADDRESS SUBJECTS COUNT     the same, while a handler takes COUNT snapshots
-//     probe group ADDRESS MEMBERS JOBS PID       the broker's processor time for each job
+//     probe group ADDRESS MEMBERS JOBS BURST PID the broker's processor time for each job
 
 #include <algorithm>
 #include <cstdio>
@@ -105,8 +105,7 @@ int64_t ProcessorNs(pid_t pid) {
   return time.tv_sec * 1'000'000'000 + time.tv_nsec;
 }
 
-void Group(const std::string& address, size_t members, size_t jobs, pid_t broker) {
-  constexpr size_t kBurst = 1000;
+void Group(const std::string& address, size_t members, size_t jobs, size_t burst, pid_t broker) {
   Client workers = Connect(address);
   Client source = Connect(address);
   size_t handled = 0;
@@ -115,7 +114,7 @@ void Group(const std::string& address, size_t members, size_t jobs, pid_t broker
   }
   const int64_t start_ns = ProcessorNs(broker);
   for (size_t sent = 0; sent < jobs;) {
-    for (size_t i = 0; i < kBurst; ++i, ++sent) Check(source.Publish("job", "work"));
+    for (size_t i = 0; i < burst; ++i, ++sent) Check(source.Publish("job", "work"));
     Check(source.Flush());
     PollUntil(workers, [&] { return handled == sent; });
   }
@@ -136,9 +135,9 @@ int main(int argc, char** argv) {
     bystander.Report();
   } else if (words.size() == 4 && words[0] == "snapshots") {
     bench::Snapshots(words[1], bench::Number(words[2]), bench::Number(words[3]));
-  } else if (words.size() == 5 && words[0] == "group") {
+  } else if (words.size() == 6 && words[0] == "group") {
     bench::Group(words[1], bench::Number(words[2]), bench::Number(words[3]),
-                 static_cast<pid_t>(bench::Number(words[4])));
+                 bench::Number(words[4]), static_cast<pid_t>(bench::Number(words[5])));
   } else {
     bench::Die("usage: probe watch|snapshots|group ADDRESS ...");
   }
