@@ -9,13 +9,6 @@
 #include "broker/routing/stored_replay.h"
 
 namespace xrcbus::broker {
-namespace {
-
-bool IsEcho(const Session* from, const GroupMember& member) {
-  return from == &member.subscription.session() && from->info.no_echo;
-}
-
-}  // namespace
 
 QueueGroup::QueueGroup(ShardState& shard, std::shared_ptr<const SubscriptionSpec> first_spec,
                        uint32_t its_reader)
@@ -181,7 +174,7 @@ GroupMember* QueueGroup::FirstWithRoom(Line& line, const Session* from) {
     Session& session = subscription.session();
     // Jobs with keys have no other member to go to, so they come first. SendKeyed puts it back.
     if (HasRoom(member) && !(member.expected.linked() && waiting_ > 0)) {
-      if (!IsEcho(from, member)) return &member;
+      if (from == nullptr || !subscription.IsEchoOf(*from)) return &member;
     } else {
       member.in_line.Unlink();
       if (session.room() == 0) subscription.Schedule();  // It runs, and so is back, with room.

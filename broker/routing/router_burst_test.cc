@@ -2,6 +2,9 @@
 
 #include <gtest/gtest.h>
 
+#include <map>
+
+#include "absl/strings/str_cat.h"
 #include "broker/routing/router_test_rig.h"
 
 namespace xrcbus::broker {
@@ -67,6 +70,45 @@ TEST_F(FullFrames, IsRetainedWithOrWithoutSubscribers) {
   late.Subscribe({.id = 3, .pattern = "a", .from = From::kLast});
   EXPECT_EQ(late.Handle(2), all);
   EXPECT_EQ(late.Handle(3), Events{all.back()});
+}
+
+// Neighbours have different subscribers, and one of them runs out of room in the middle of a frame.
+TEST_F(FullFrames, OfManySubjectsGivesEachSubscriberItsOwnInOrder) {
+  FakeClient& slow = rig_.Connect();
+  reader_.Subscribe({.id = 1, .pattern = "a"});
+  reader_.Subscribe({.id = 2, .pattern = "b"});
+  slow.Subscribe({.id = 3, .pattern = "c"}, 100 * kRecord);
+  std::map<std::string, Events> sent;
+  Events all;
+  for (int i = 0; i < 2000; ++i) {
+    const std::string subject(1, "abcd"[i % 4]);
+    const std::string payload = std::to_string(i);
+    writer_.Queue({.subject = subject, .payload = payload});
+    all.push_back(sent[subject].emplace_back(absl::StrCat(subject, "=", payload)));
+  }
+  rig_.Pass(core::Duration(0));
+  EXPECT_EQ(writer_.published(), 2000);
+  EXPECT_EQ(reader_.Handle(1), sent["a"]);
+  EXPECT_EQ(reader_.Handle(2), sent["b"]);
+  EXPECT_EQ(slow.Handle(3), sent["c"]);
+
+  reader_.Subscribe({.id = 4, .pattern = "*", .from = From::kStart});
+  reader_.Subscribe({.id = 5, .pattern = "d", .from = From::kLast});
+  EXPECT_EQ(reader_.Handle(4), all);
+  EXPECT_EQ(reader_.Handle(5), Events{all.back()});
+}
+
+TEST_F(Routing, TheDefaultLimitStretchesToAFewLargeMessagesAndAChosenOneDoesNot) {
+  constexpr size_t kLimit = 100'000;
+  FakeClient& third = rig_.Connect();
+  reader_.SubscribeWithDefault({.id = 1, .pattern = "a"}, kLimit);
+  other_.Subscribe({.id = 2, .pattern = "a"}, kLimit);
+  third.SubscribeWithDefault({.id = 3, .pattern = "a"}, kLimit / 8);
+  for (int i = 0; i < 6; ++i) writer_.Publish("a", std::string(kLimit, '.'));
+  EXPECT_EQ(reader_.waiting(1), 4);
+  EXPECT_EQ(other_.waiting(2), 1);
+  EXPECT_EQ(third.waiting(3), 1);
+  EXPECT_EQ(reader_.Handle(1).size(), 6);
 }
 
 }  // namespace

@@ -29,15 +29,11 @@ bool Lists(std::string_view names, std::string_view wanted) {
   return false;
 }
 
-bool IsEcho(const Session& from, const Subscription& subscription) {
-  return from.info.no_echo && &subscription.session() == &from;
-}
-
 Fitness FitnessOf(Follower& follower, const Session& from, proto::Record record, bool rivals) {
   if (follower.is_group())
     return static_cast<QueueGroup&>(follower).FitnessFor(from, record, rivals);
   const auto& uplink = static_cast<Subscription&>(follower);
-  return uplink.accepting() && !IsEcho(from, uplink) ? Fitness::kUplink : Fitness::kUnwilling;
+  return uplink.accepting() && !uplink.IsEchoOf(from) ? Fitness::kUplink : Fitness::kUnwilling;
 }
 
 }  // namespace
@@ -64,7 +60,7 @@ bool Router::MustWait(Session& from, const SubjectEntry& entry, proto::Record re
   bool wait = false;
   for (size_t i = 0; i < entry.subscriptions; ++i) {
     auto& subscription = AsSubscription(entry.matches[i]);
-    if (!IsEcho(from, subscription)) wait |= subscription.Holds(from);
+    if (!subscription.IsEchoOf(from)) wait |= subscription.Holds(from);
   }
   ForEachName(entry, [&](std::span<Follower* const> namesakes) {
     if (Follower* chosen = Choose(namesakes, from, record)) wait |= chosen->Holds(from);
@@ -79,7 +75,7 @@ bool Router::Distribute(Session& from, const SubjectEntry& entry, const Routed& 
   };
   for (size_t i = 0; i < entry.subscriptions; ++i) {
     auto& subscription = AsSubscription(entry.matches[i]);
-    if (IsEcho(from, subscription)) {
+    if (subscription.IsEchoOf(from)) {
       exclude(subscription);
     } else if (subscription.accepting()) {
       subscription.Offer(message);

@@ -56,7 +56,12 @@ class FakeClient : public core::Link {
     Then([this] { router_.Close(session()); });
   }
 
-  void Subscribe(const SubscriptionSpec& spec, size_t limit = size_t{1} << 30) {
+  void Subscribe(SubscriptionSpec spec, size_t limit = size_t{1} << 30) {
+    spec.max_pending_bytes = limit;
+    SubscribeWithDefault(spec, limit);
+  }
+  // As if the broker had chosen `limit`.
+  void SubscribeWithDefault(const SubscriptionSpec& spec, size_t limit) {
     Then([&] { router_.Subscribe(session(), spec, limit, true); });
   }
   void Unsubscribe(uint32_t id) {

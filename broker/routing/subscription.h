@@ -39,6 +39,8 @@ class Subscription final : private SpecOwner, public Follower, public Task {
   ~Subscription() override;
 
   Session& session() const { return session_; }
+  // Whether it is of a publisher that has asked not to get its own messages.
+  bool IsEchoOf(const Session& from) const { return from.info.no_echo && &from == &session_; }
   bool first_shard() const { return first_shard_; }
   // Runs `callback` at once, unless the store must first find its start or save its consumer.
   void WhenStarted(std::function<void()> callback);

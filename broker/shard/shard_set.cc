@@ -10,8 +10,8 @@
 namespace xrcbus::broker {
 namespace {
 
-constexpr size_t kSpoolBuffer = 16 * Options::kMiB;
-constexpr size_t kLeastSpoolBuffer = Options::kMiB;
+// Each shard's, each way.
+size_t SpoolBuffer(size_t shards) { return std::max(16 * Options::kMiB / shards, Options::kMiB); }
 
 uint64_t WallClock() {
   return core::Duration(std::chrono::system_clock::now().time_since_epoch()).count();
@@ -34,27 +34,26 @@ ShardSet::ShardSet(const Options& options)
   shards_.reserve(count);
   for (size_t i = 0; i < count; ++i) {
     shards_.push_back(std::make_unique<Shard>(
-        options,
-        ShardLimits{.index = i,
-                    .broker_id = broker_id_,
-                    .window = PublisherWindow(options),
-                    .max_payload = options.max_payload,
-                    .retain_bytes = options.retain_bytes / count,
-                    .subject_cache_bytes = options.subject_cache_bytes / count,
-                    .conflation_bytes = options.conflation_bytes / count,
-                    .backlog_bytes = options.backlog_bytes / count,
-                    .spool_buffer_bytes = std::max(kSpoolBuffer / count, kLeastSpoolBuffer),
-                    .resume_window = options.resume_window,
-                    .reassembly = &pools_->reassembly,
-                    .spool = spool_.get(),
-                    .wall_clock = WallClock,
-                    .replies = replies_.get(),
-                    .clock_id = core::ClockId(),
-                    .key_owners = key_owners,
-                    .publish = publish,
-                    .store = store_.get(),
-                    .first_position =
-                        store_ ? store_->ledger().shards[i].position : proto::FirstPosition(i)}));
+        options, ShardLimits{.index = i,
+                             .broker_id = broker_id_,
+                             .window = PublisherWindow(options),
+                             .max_payload = options.max_payload,
+                             .retain_bytes = options.retain_bytes / count,
+                             .subject_cache_bytes = options.subject_cache_bytes / count,
+                             .conflation_bytes = options.conflation_bytes / count,
+                             .backlog_bytes = options.backlog_bytes / count,
+                             .spool_buffer_bytes = SpoolBuffer(count),
+                             .resume_window = options.resume_window,
+                             .reassembly = &pools_->reassembly,
+                             .spool = spool_.get(),
+                             .wall_clock = WallClock,
+                             .replies = replies_.get(),
+                             .clock_id = core::ClockId(),
+                             .key_owners = key_owners,
+                             .publish = publish,
+                             .store = store_.get(),
+                             .first_position = store_ ? store_->ledger().shards[i].position
+                                                      : proto::FirstPosition(i)}));
   }
 }
 
@@ -117,7 +116,7 @@ void ShardSet::CompleteStats(Stats stats, std::function<void(Stats)> done) const
   stats.spool_bytes = spool_ == nullptr ? 0 : spool_->used();
   stats.spool_limit = spool_ == nullptr ? 0 : spool_->capacity();
   // A buffer each way, and the index. A busy spool fills them, as a cache is full.
-  const size_t buffer = std::max(kSpoolBuffer, kLeastSpoolBuffer * size());
+  const size_t buffer = SpoolBuffer(size()) * size();
   stats.pools["spool-buffers"] = {.limit = 2 * buffer + stats.spool_limit / 1024, .cache = true};
   const AddStats command = {std::make_shared<AddStats::Total>()};
   command.total->stats = std::move(stats);
