@@ -50,13 +50,14 @@ void ExpectToPass(WatchedBroker& broker, size_t size) {
 
 TEST(Waiting, PublishersBehindAStalledSubscriberHoldUpNobodyElse) {
   constexpr int kPublishers = 16;
+  constexpr int kFill = 2;  // As many as a subscription takes by default.
   WatchedBroker broker;
   Client stalled = broker.Connect();
   int handled = 0;
   Must(stalled.Subscribe("big", [&](const Message&) { ++handled; },
                          {.on_slow = SlowPolicy::kBlock, .stall_timeout = absl::ZeroDuration()}));
   const std::string payload(8 * kMiB, 'x');
-  Must(stalled.Publish("big", payload));
+  for (int i = 0; i < kFill; ++i) Must(stalled.Publish("big", payload));
   Must(stalled.Flush(kWait));
   std::vector<std::jthread> publishers;
   publishers.reserve(kPublishers);
@@ -70,7 +71,7 @@ TEST(Waiting, PublishersBehindAStalledSubscriberHoldUpNobodyElse) {
   ASSERT_TRUE(Eventually([&] { return broker.Stats()["credit_stalls"].integer() >= kPublishers; }));
   ExpectToPass(broker, 32768);
   ExpectToPass(broker, 8 * kMiB);
-  EXPECT_TRUE(PollUntil(stalled, [&] { return handled == kPublishers + 1; })) << handled;
+  EXPECT_TRUE(PollUntil(stalled, [&] { return handled == kPublishers + kFill; })) << handled;
 }
 
 TEST(Waiting, AWorkerThatPublishesWhatItGetsDoesNotDeadlock) {
