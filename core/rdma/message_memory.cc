@@ -82,8 +82,9 @@ Blob MessageMemory::Take(size_t head_size, size_t payload_size) {
 Blob MessageMemory::Allocate(size_t head_size, size_t payload_size) {
   if (Blob record = Take(head_size, payload_size); record != nullptr || !may_grow_) return record;
   const size_t least = RoundUp(head_size + payload_size + 2 * kLine, verbs::Pages::kHugeSize);
-  size_t size = std::max(least, std::min(bytes_, kLargestUsualChunk));
-  if (!MayPin(size) && !MayPin(size = least)) {
+  const size_t usual = std::max(least, std::min(bytes_, kLargestUsualChunk));
+  const size_t size = MayPin(usual) ? usual : least;
+  if (!MayPin(size)) {
     may_grow_ = least > verbs::Pages::kHugeSize && MayPin(verbs::Pages::kHugeSize);
     return nullptr;
   }

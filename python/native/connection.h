@@ -115,8 +115,9 @@ class Connection {
     std::optional<Claim> claim;
     const absl::Status status = InSlices(timeout, [&](absl::Duration slice) {
       absl::StatusOr<Claim> result = sdk.ClaimPayload(name.view(), size, slice);
-      if (result.ok()) claim.emplace(*std::move(result));
-      return result.status();
+      if (!result.ok()) return result.status();
+      claim.emplace(*std::move(result));
+      return absl::OkStatus();
     });
     if (timeout <= 0 && absl::IsResourceExhausted(status)) return py::none();
     Check(status);

@@ -182,7 +182,7 @@ TEST_P(Descriptors, APublisherThatWaitsHoldsNoneOfTheBrokersMemory_AndGoesOnAfte
 }
 
 TEST_P(Descriptors, NothingIsLostWhereverAQueuePairBreaks) {
-  std::mt19937 random(17);  // NOLINT(cert-msc51-cpp): the same faults in every run.
+  std::mt19937 random(17);  // NOLINT(bugprone-random-generator-seed): a failure must repeat.
   const uint64_t fired = softrdma::ReadCounters().faults_fired;
   ExpectAllToArrive(StressCount(600) + 60, [&](size_t number) {
     if (number % 10 != 0) return;
