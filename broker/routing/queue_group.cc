@@ -216,7 +216,7 @@ bool QueueGroup::Holds(Session& from) {
     if (accepting_ > 0 && MembersOf(&from) == accepting_) from.SaySelfBlocked();
     return true;
   }
-  return HoldsForPace(pace_, behind());
+  return present_ > 0 && HoldsForPace(pace_, behind());
 }
 
 bool QueueGroup::Offer(const Session& from, const Routed& message) {

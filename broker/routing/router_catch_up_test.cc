@@ -157,6 +157,19 @@ TEST_F(Pacing, OnlyASubscriberThatIsHandlingFastHoldsAPublisherAndOnlyBriefly) {
   EXPECT_EQ(writer_.published(), 24);
 }
 
+TEST_F(Pacing, ASubscriberThatIsGoneHoldsNobody) {
+  const std::string megabyte(1'000'000, 'x');
+  reader_.Subscribe(CatchUp("a"), 2 * megabyte.size());
+  for (int i = 0; i < 10; ++i) {
+    writer_.Publish("a", megabyte);
+    reader_.Handle(1);
+  }
+  for (int i = 0; i < 4; ++i) writer_.Publish("a", megabyte);
+  EXPECT_EQ(writer_.published(), 12);
+  reader_.Detach();
+  EXPECT_EQ(writer_.published(), 14);
+}
+
 TEST_F(Pacing, ASiblingsFastCatchUpDoesNotHoldUpThePublisherOfOneThatOnlyWaitsItsTurn) {
   const std::string megabyte(1'000'000, 'x');
   reader_.Subscribe(CatchUp("a"), megabyte.size());

@@ -63,13 +63,14 @@ void Subscription::Offer(const RecordBatch& batch) {
 bool Subscription::Holds(Session& from) {
   if (!lossless() || !accepting()) return false;
   if (!behind() && !waits_its_turn() && !full()) return false;
-  const bool blocks = spec().policy == Policy::kBlock && full() &&
-                      (session_.attached() || session_.moving) &&
+  const bool present = session_.attached() || session_.moving;
+  const bool blocks = spec().policy == Policy::kBlock && full() && present &&
                       HoldsUntilStalled(stall_, spec().stall_timeout);
   if (blocks || HoldsForSpool(session_.info.id, session_.name)) {
     if (&from == &session_) from.SaySelfBlocked();
     return true;
   }
+  if (!present) return false;
   if (!behind() && !waits_its_turn())
     session_.pace.Filled(account_.pending(), account_.progress_at());
   return HoldsForPace(session_.pace, behind() || waits_its_turn());
