@@ -15,7 +15,7 @@ ROOT = Path(__file__).parents[2]
 
 
 def contender(run: Run, work: Work, system: str, receiver: str,
-              sender: str = "Python") -> Contender:
+              sender: str = "send") -> Contender:
     def measure(warmup: int, count: int) -> Sample:
         with ExitStack() as stack:
             scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
@@ -32,7 +32,7 @@ def contender(run: Run, work: Work, system: str, receiver: str,
                         ROOT / "benchmarks/peers/python.py", system, role, address, work.size,
                         warmup, count]
 
-            send = peer("claim" if receiver == "view" else "send")
+            send = peer(sender)
             if sender == "C++":
                 cycle = b"".join(bytes([64 + mark]) * work.size + b"\n" for mark in range(32))
                 (scratch / "lines").write_bytes(cycle * ((warmup + count) // 32 + 1))
@@ -60,15 +60,16 @@ def section(run: Run, findings: Findings) -> None:
     findings.target("64 B messages a second: received by Python in batches over pyzmq",
                     received.device(), ratio(RATE, received, pyzmq), "at least", 3)
 
-    python, cpp, python_in_place, cpp_in_place, _ = field = run.race(findings, {
-        "Python to Python, arrays copied": contender(run, LARGE, "xrcbus", "next"),
-        "C++ to C++, copied": run.xrcbus(LARGE, copy=True),
-        "Python to Python, arrays in place": contender(run, LARGE, "xrcbus", "view"),
-        "C++ to C++, in place": run.xrcbus(LARGE),
+    python, cpp, python_in_place, cpp_in_place, *_ = field = run.race(findings, {
+        "Python, publish to view": contender(run, LARGE, "xrcbus", "view"),
+        "C++, Publish": run.xrcbus(LARGE, copy=True),
+        "Python, claim to view": contender(run, LARGE, "xrcbus", "view", "claim"),
+        "C++, ClaimPayload": run.xrcbus(LARGE),
+        "Python, publish to payload": contender(run, LARGE, "xrcbus", "next"),
         "pyzmq to pyzmq, arrays": contender(run, LARGE, "pyzmq", "next"),
     })
     findings.compare("1 MiB, one to one", field, BANDWIDTH)
-    findings.target("1 MiB messages, copied: Python over the C++ SDK", python.device(),
+    findings.target("1 MiB messages, published: Python over the C++ SDK", python.device(),
                     ratio(BANDWIDTH, python, cpp), "at least", 0.8)
-    findings.target("1 MiB messages, in place: Python over the C++ SDK", python.device(),
+    findings.target("1 MiB messages, claimed: Python over the C++ SDK", python.device(),
                     ratio(BANDWIDTH, python_in_place, cpp_in_place), "at least", 0.8)
