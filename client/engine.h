@@ -73,7 +73,8 @@ class Engine {
   // Gives up if only this thread could end the wait: by polling, or by committing a claim on
   // `stream`.
   static constexpr size_t kEveryStream = SIZE_MAX;
-  absl::Status WaitForBroker(Condition done, core::Time deadline, size_t stream = kEveryStream);
+  absl::Status WaitForBroker(Condition done, core::Time deadline, size_t stream = kEveryStream,
+                             Waiter::Haste haste = Waiter::Haste::kSpin);
   bool HasOwnClaim(size_t stream) const;
   // For a wait that is not WaitForBroker, and cannot end while this thread has such a claim.
   absl::Status WaitForOwnClaims(core::Time deadline, size_t stream = kEveryStream);

@@ -22,6 +22,8 @@ constexpr int kSendsPerProgress = 4;
 // Another thread may be just about to poll for the first time, or to commit a claim that it was
 // handed.
 constexpr core::Duration kOtherThreadsGrace = std::chrono::milliseconds(500);
+// A message of this size takes longer to move than a thread takes to wake.
+constexpr size_t kLeastSleptFor = size_t{512} << 10;
 
 }  // namespace
 
@@ -118,7 +120,10 @@ absl::Status Engine::WaitForRoom(size_t size, Condition or_else, core::Time dead
     return generation != session_.generation() || session_.publisher().CanOpen(stream, size) ||
            or_else();
   };
-  return WaitForBroker(done, deadline, stream);
+  // The broker has earlier ones to read meanwhile, and perhaps needs this core for that.
+  const bool large = size >= kLeastSleptFor;
+  return WaitForBroker(done, deadline, stream,
+                       large ? Waiter::Haste::kSleep : Waiter::Haste::kSpin);
 }
 
 bool Engine::HasOwnClaim(size_t stream) const {
@@ -133,7 +138,8 @@ absl::Status Engine::WaitForOwnClaims(core::Time deadline, size_t stream) {
   return WaitForBroker([&] { return !HasOwnClaim(stream); }, deadline, stream);
 }
 
-absl::Status Engine::WaitForBroker(Condition done, core::Time deadline, size_t stream) {
+absl::Status Engine::WaitForBroker(Condition done, core::Time deadline, size_t stream,
+                                   Waiter::Haste haste) {
   const core::Time grace = core::Now() + kOtherThreadsGrace;
   const auto self_blocked = [&] {
     const bool blocked =
@@ -145,7 +151,8 @@ absl::Status Engine::WaitForBroker(Condition done, core::Time deadline, size_t s
   };
   const auto behind_claim = [&] { return HasOwnClaim(stream) && core::Now() >= grace; };
   const auto over = [&] { return done() || self_blocked() || behind_claim(); };
-  if (!waiter_.Wait(over, std::min(deadline, grace)) && !waiter_.Wait(over, deadline))
+  const auto wait = [&](core::Time end) { return waiter_.Wait(over, end, Next::kOther, haste); };
+  if (!wait(std::min(deadline, grace)) && !wait(deadline))
     return Timeout("the wait for the broker");
   if (done()) return absl::OkStatus();
   if (behind_claim()) {

@@ -41,7 +41,7 @@ void Waiter::Close(absl::Status reason) {
   Signal();
 }
 
-bool Waiter::Wait(Condition done, core::Time deadline, Session::Next next) {
+bool Waiter::Wait(Condition done, core::Time deadline, Session::Next next, Haste haste) {
   ++waiting_threads_;
   NotePoll();
   const absl::Cleanup leave = [this] { --waiting_threads_; };
@@ -57,6 +57,7 @@ bool Waiter::Wait(Condition done, core::Time deadline, Session::Next next) {
     const core::Time now = core::Now();
     if (now >= deadline) return done();
     if (!std::exchange(idle, true) && !quiet_) spin_.Start(now);
+    if (haste == Haste::kSleep) spin_.Cut();
     quiet_ = spin_.over(now);
     if (quiet_) {
       Sleep(deadline, next);

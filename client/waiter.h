@@ -28,6 +28,9 @@ class Waiter {
     bool arrived = false;  // Something has arrived or completed.
   };
 
+  // kSleep is for a wait after which a few microseconds make no difference.
+  enum class Haste : uint8_t { kSpin, kSleep };
+
   Waiter(Session& session, core::Duration spin) : session_(session), spin_(spin) {}
   bool valid() const { return sleeper_wake_.valid() && supervisor_wake_.valid(); }
 
@@ -51,7 +54,8 @@ class Waiter {
   }
 
   // Spins, then sleeps, until `done()`, the deadline, or the session closes. Returns `done()`.
-  bool Wait(Condition done, core::Time deadline, Session::Next next = Session::Next::kOther);
+  bool Wait(Condition done, core::Time deadline, Session::Next next = Session::Next::kOther,
+            Haste haste = Haste::kSpin);
   // Sleeps without polling. It may return early.
   void WaitForSignal(core::Time deadline = core::kNever);
   void Signal() {

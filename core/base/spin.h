@@ -35,6 +35,11 @@ class Spin {
     end_ = long_waits_ >= kFutile ? now : After(now, length_);
   }
 
+  // Ends this spin, unless it is one that never ends.
+  void Cut() {
+    if (end_ != kNever) end_ = started_;
+  }
+
   // Either of these tells it how long the wait has been. One must follow a sleep.
   void Woke(Time now) { waited_until_ = now; }
   bool over(Time now) {

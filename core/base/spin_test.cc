@@ -39,6 +39,16 @@ TEST_F(SpinTest, TimeSpentWorkingIsNoWait) {
   for (int i = 0; i < 100; ++i, now_ += microseconds(10'000)) EXPECT_TRUE(Wait(spin_, 5)) << i;
 }
 
+TEST_F(SpinTest, OneThatIsCutIsOverUnlessItHasNoEnd) {
+  Spin endless(Duration::max());
+  for (Spin* spin : {&spin_, &endless}) {
+    spin->Start(now_);
+    spin->Cut();
+    EXPECT_EQ(spin->over(now_), spin == &spin_);
+  }
+  EXPECT_TRUE(Wait(spin_, 5));
+}
+
 TEST_F(SpinTest, OneWithNoEndNeverLearnsToSleep) {
   Spin endless(Duration::max());
   for (int i = 0; i < 100; ++i) EXPECT_TRUE(Wait(endless, 1'000'000)) << i;
