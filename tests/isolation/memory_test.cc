@@ -102,7 +102,9 @@ TEST(Memory, OlderPeersThatStopInsideAMessageStayWithinTheReassemblyBudget) {
     }
   };
   pump(peers.begin(), peers.end());
-  EXPECT_LT(broker.Growth(), 16 * kMiB + 16 * kMiB);
+  // Besides the budget: the spool's buffer, which fills if the disk is slow, and each peer's frames
+  // on their way through the gateway and the mailbox.
+  EXPECT_LT(broker.Growth(), 16 * kMiB + 16 * kMiB + std::ssize(peers) * (384 << 10));
   EXPECT_LT(broker.Used("gateway-memory"), 8 * kMiB);
 
   // None of it was lost.
