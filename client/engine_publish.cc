@@ -9,7 +9,6 @@
 namespace xrcbus::client {
 namespace {
 
-using core::Cat;
 using Next = Session::Next;
 using Placed = Session::Placed;
 
