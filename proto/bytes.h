@@ -11,18 +11,38 @@
 
 namespace xrcbus::proto {
 
-// memcpy, with no call for a few bytes.
-inline char* CopyBytes(char* out, std::string_view bytes) {
+// The most bytes that CopyBytes moves without a call.
+inline constexpr size_t kFewBytes = 128;
+
+// In pieces of one register: for a longer one GCC may choose `rep movs`, which is slow to start.
+template <size_t kSize>
+[[gnu::always_inline]] inline void CopyPiece(char* out, const char* in) {
+  if constexpr (kSize <= 16) {
+    std::memcpy(out, in, kSize);
+  } else {
+    CopyPiece<kSize / 2>(out, in);
+    CopyPiece<kSize / 2>(out + kSize / 2, in + kSize / 2);
+  }
+}
+
+// Copies `size` bytes, from kPiece to twice that, as two pieces that may overlap.
+template <size_t kPiece>
+[[gnu::always_inline]] inline void CopyEnds(char* out, const char* in, size_t size) {
+  CopyPiece<kPiece>(out, in);
+  CopyPiece<kPiece>(out + size - kPiece, in + size - kPiece);
+}
+
+// memcpy, with no call and no loop for a few bytes. GCC 12's std::ranges::copy of a string_view
+// would go a byte at a time.
+[[gnu::always_inline]] inline char* CopyBytes(char* out, std::string_view bytes) {
   const char* in = bytes.data();
   const size_t size = bytes.size();
-  if (size > 128) {
+  if (size > kFewBytes) {
     std::memcpy(out, in, size);
-  } else if (size >= 32) {
-    for (size_t at = 0; at + 32 < size; at += 32) std::memcpy(out + at, in + at, 32);
-    std::memcpy(out + size - 32, in + size - 32, 32);
+  } else if (size > 32) {
+    size > 64 ? CopyEnds<64>(out, in, size) : CopyEnds<32>(out, in, size);
   } else if (size >= 8) {
-    for (size_t at = 0; at + 8 < size; at += 8) std::memcpy(out + at, in + at, 8);
-    std::memcpy(out + size - 8, in + size - 8, 8);
+    size > 16 ? CopyEnds<16>(out, in, size) : CopyEnds<8>(out, in, size);
   } else {
     for (size_t at = 0; at < size; ++at) out[at] = in[at];
   }
@@ -30,14 +50,17 @@ inline char* CopyBytes(char* out, std::string_view bytes) {
 }
 
 // Likewise, ==.
-inline bool SameBytes(std::string_view a, std::string_view b) {
+[[gnu::always_inline]] inline bool SameBytes(std::string_view a, std::string_view b) {
   const size_t size = a.size();
   if (size != b.size()) return false;
-  if (size < 8) return std::equal(a.begin(), a.end(), b.begin(), std::equal_to<>());
-  for (size_t at = 0; at + 8 < size; at += 8) {
-    if (std::memcmp(a.data() + at, b.data() + at, 8) != 0) return false;
+  if (size < 8) [[unlikely]]
+    return std::equal(a.begin(), a.end(), b.begin(), std::equal_to<>());
+  const auto differ = [&](size_t at) { return std::memcmp(a.data() + at, b.data() + at, 8) != 0; };
+  if (differ(0) || differ(size - 8)) return false;
+  for (size_t at = 8; at + 8 < size; at += 8) {
+    if (differ(at)) return false;
   }
-  return std::memcmp(a.data() + size - 8, b.data() + size - 8, 8) == 0;
+  return true;
 }
 
 // Headers are written field by field with this. A wider read of fields that were just written, as

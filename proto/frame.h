@@ -30,8 +30,8 @@ inline constexpr uint8_t kReturnCredit = 8;  // Spend unused credit on empty fra
 // On a credit frame to a publisher that has named itself: `sequence` is the offset up to which its
 // stream is confirmed, and the body, if there is one, says why the store takes no more.
 inline constexpr uint8_t kConfirms = 16;
-inline constexpr uint8_t kDescribes =
-    32;  // See descriptor.h. Only for a peer that has agreed to it.
+// See descriptor.h. Only for a peer that has agreed to it.
+inline constexpr uint8_t kDescribes = 32;
 inline constexpr uint8_t kRefusalSeen = 128;  // The client has had the stream's `refused`.
 
 struct FrameHeader {

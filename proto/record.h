@@ -105,6 +105,12 @@ class Record {
     return kRecordHeaderSize + subject_size() + reply_size() + headers_size();
   }
   bool consistent() const { return head_size() <= size(); }
+  // Whether it is a message with no flags, no reply subject and no headers.
+  bool is_bare_message() const {
+    return Load<uint16_t>(offsetof(RecordHeader, type)) ==
+               static_cast<uint16_t>(RecordType::kMessage) &&
+           Load<uint32_t>(offsetof(RecordHeader, reply_size)) == 0;
+  }
 
  private:
   template <typename T>

@@ -34,23 +34,31 @@ class Ring {
   // Adds T(), for the caller to fill in where it lies.
   T& emplace_back() {
     if (size_ == slots_.size()) Grow();
-    T* const slot = &(*this)[size_++];
-    std::destroy_at(slot);
-    return *std::construct_at(slot);
+    T& slot = (*this)[size_++];
+    if constexpr (!kResetsOnPop) Reset(slot);
+    return slot;
   }
 
   void pop_front() {
-    if constexpr (!std::is_trivially_destructible_v<T>) front() = T();
+    if constexpr (kResetsOnPop) Reset(front());
     head_ = (head_ + 1) & mask_;
     --size_;
   }
 
   void pop_back() {
-    back() = T();
+    if constexpr (kResetsOnPop) Reset(back());
     --size_;
   }
 
  private:
+  static constexpr bool kResetsOnPop = !std::is_trivially_destructible_v<T>;
+
+  // Assigning T() would build one on the stack, and stall on reading it back.
+  static void Reset(T& slot) {
+    std::destroy_at(&slot);
+    std::construct_at(&slot);
+  }
+
   [[gnu::noinline]] void Grow() {
     std::vector<T> larger(std::max<size_t>(4, 2 * size_));
     for (size_t i = 0; i < size_; ++i) larger[i] = std::move((*this)[i]);

@@ -2,6 +2,12 @@ load("//bazel:defs.bzl", "xrcbus_test")
 load("//bazel:fuzz.bzl", "xrcbus_fuzz_test")
 
 xrcbus_test(
+    name = "bytes_test",
+    srcs = ["bytes_test.cc"],
+    deps = ["//proto:wire"],
+)
+
+xrcbus_test(
     name = "golden_test",
     srcs = ["golden_test.cc"],
     deps = ["//core/stream"],
