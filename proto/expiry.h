@@ -20,16 +20,25 @@ inline std::string ExpirySuffix(uint32_t clock_id, uint64_t clock_ns) {
                       absl::Hex(clock_ns, absl::kZeroPad16));
 }
 
+inline constexpr size_t kExpirySize = 25;
+
+// The end of a reply subject, if that has the place and the size of such a suffix; otherwise empty.
+inline std::string_view ExpiryOf(std::string_view reply) {
+  if (reply.size() < kExpirySize) return {};
+  const std::string_view end = reply.substr(reply.size() - kExpirySize);
+  return end.starts_with('~') && end.find('.') == std::string_view::npos ? end : "";
+}
+
 // Whether a message with this reply subject is a request whose time is up at `clock_ns`.
 inline bool HasExpired(std::string_view reply, uint32_t clock_id, uint64_t clock_ns) {
   constexpr size_t kIdDigits = 8;
-  constexpr size_t kDigits = kIdDigits + 16;
-  if (reply.size() <= kDigits || reply[reply.size() - kDigits - 1] != '~') return false;
-  const char* const id_end = reply.end() - kDigits + kIdDigits;
+  const std::string_view suffix = ExpiryOf(reply);
+  if (suffix.empty()) return false;
+  const char* const id_end = suffix.begin() + 1 + kIdDigits;
   uint32_t id = 0;
   uint64_t deadline_ns = 0;
   return std::from_chars(id_end - kIdDigits, id_end, id, 16).ptr == id_end &&
-         std::from_chars(id_end, reply.end(), deadline_ns, 16).ptr == reply.end() &&
+         std::from_chars(id_end, suffix.end(), deadline_ns, 16).ptr == suffix.end() &&
          id == clock_id && deadline_ns < clock_ns;
 }
 

@@ -7,6 +7,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "proto/expiry.h"
 
 namespace xrcbus::broker {
 namespace {
@@ -16,8 +17,7 @@ constexpr size_t kTagDigits = 8;
 constexpr size_t kMacDigits = 16;
 constexpr size_t kShardDigits = 4;
 constexpr size_t kSealSize = kSealStart.size() + kTagDigits + kMacDigits + kShardDigits;
-constexpr size_t kExpirySize = 25;  // As proto/expiry.h writes it.
-static_assert(kLongestSeal == kSealSize + kExpirySize);
+static_assert(kLongestSeal == kSealSize + proto::kExpirySize);
 
 // The uplink's key changes with the users, and its requests may be older than a few reloads.
 constexpr size_t kUplinkKeys = 8;
@@ -25,12 +25,6 @@ constexpr size_t kUplinkKeys = 8;
 template <typename Number>
 bool ReadHex(std::string_view digits, Number& number) {
   return std::from_chars(digits.begin(), digits.end(), number, 16).ptr == digits.end();
-}
-
-std::string_view ExpiryOf(std::string_view reply) {
-  if (reply.size() < kExpirySize) return {};
-  const std::string_view end = reply.substr(reply.size() - kExpirySize);
-  return end.starts_with('~') && end.find('.') == std::string_view::npos ? end : "";
 }
 
 }  // namespace
@@ -89,7 +83,7 @@ std::string Sealer::Seal(const User& requester, std::string_view reply) {
   for (uint32_t number = 0; number <= UINT16_MAX; ++number) {
     sealed.resize(fixed);
     absl::StrAppend(&sealed, absl::Hex(number, absl::kZeroPad4));
-    sealed += ExpiryOf(reply);
+    sealed += proto::ExpiryOf(reply);
     if (sharding_.ShardOf(sealed) == shard) break;
   }
   return sealed;

@@ -33,8 +33,10 @@ class ConnectionMemory {
 
   // What its buffers take now, used or not.
   void Count(size_t bytes) { lease_.Resize(bytes); }
-  // Whether more may be added for a connection that has `waiting` bytes in those buffers.
+  // Whether more may be added for a connection that has `waiting` bytes in those buffers. If not,
+  // it is ended, for the reason that Overrun gives.
   bool MayAdd(size_t waiting) const { return waiting <= kWithinCredit || account_.HasRoom(0); }
+  std::string Overrun() const { return "it asks for more than it reads: " + Limit(); }
   // The same where several connections share the buffers.
   bool MayAddToShared(size_t waiting) const {
     return waiting <= kWithinCredit ||

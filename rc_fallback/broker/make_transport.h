@@ -22,8 +22,8 @@ struct BrokerOptions {
   core::PathOptions path;
   std::optional<gid_t> local_group;  // May connect over loopback too.
   bool carries_data = true;          // Otherwise RC carries only control streams.
-  size_t large_bytes =
-      0;  // On each device, for payloads that it fetches. Zero uses no descriptors.
+  // On each device, for payloads that it fetches. Zero uses no descriptors.
+  size_t large_bytes = 0;
 };
 
 std::unique_ptr<core::BrokerTransport> MakeBrokerTransport(core::BrokerTransport::Context context,

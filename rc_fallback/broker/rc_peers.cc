@@ -67,8 +67,7 @@ RcPeers::Peer* RcPeers::FindWithRoom(uint64_t epoch) {
   Peer* peer = Find(epoch);
   if (peer == nullptr) return nullptr;
   peer->CountMemory();
-  if (!peer->memory.MayAdd(peer->waiting_bytes()))
-    Fail(*peer, "it asks for more than it reads: " + peer->memory.Limit());
+  if (!peer->memory.MayAdd(peer->waiting_bytes())) Fail(*peer, peer->memory.Overrun());
   return peer->failed ? nullptr : peer;
 }
 

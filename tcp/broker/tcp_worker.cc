@@ -75,8 +75,7 @@ void TcpWorker::Detach(uint64_t epoch, core::Latch /*sent*/) {
 void TcpWorker::Forward(core::MailKind kind, uint64_t epoch, std::string_view bytes) {
   Peer* peer = peers_.empty() ? nullptr : Find(epoch);
   if (peer == nullptr) return;
-  if (!peer->memory.MayAdd(peer->link.backlog()))
-    return Fail(*peer, "it asks for more than it reads: " + peer->memory.Limit());
+  if (!peer->memory.MayAdd(peer->link.backlog())) return Fail(*peer, peer->memory.Overrun());
   if (kind == core::MailKind::kControlToClient) {
     peer->link.QueueControl(bytes);
   } else {
