@@ -145,7 +145,7 @@ Client::~Client() {
   LetGo(engine_);
 }
 
-absl::Status Client::Publish(std::string_view subject, std::string_view payload) {
+[[gnu::flatten]] absl::Status Client::Publish(std::string_view subject, std::string_view payload) {
   return engine_->Publish(subject, payload);
 }
 

@@ -65,7 +65,13 @@ void Dispatcher::DestroyRetired() {
   handlers.clear();
 }
 
-core::RecordReader& Dispatcher::ReaderFor(uint64_t generation, uint16_t stream) {
+inline core::RecordReader& Dispatcher::ReaderFor(uint64_t generation, uint16_t stream) {
+  const bool known =
+      generation == readers_generation_ && stream < readers_.size() && readers_[stream] != nullptr;
+  return known ? *readers_[stream] : AddReader(generation, stream);
+}
+
+[[gnu::noinline]] core::RecordReader& Dispatcher::AddReader(uint64_t generation, uint16_t stream) {
   if (std::exchange(readers_generation_, generation) != generation) {
     readers_.clear();
     times_ns_.clear();
@@ -74,13 +80,10 @@ core::RecordReader& Dispatcher::ReaderFor(uint64_t generation, uint16_t stream) 
     readers_.resize(stream + 1);
     times_ns_.resize(stream + 1);
   }
-  std::unique_ptr<core::RecordReader>& reader = readers_[stream];
-  if (reader == nullptr) {
-    const bool present = generation == session_.generation();
-    reader = std::make_unique<core::RecordReader>(present ? session_.info().max_payload
-                                                          : std::numeric_limits<uint32_t>::max());
-  }
-  return *reader;
+  const bool present = generation == session_.generation();
+  readers_[stream] = std::make_unique<core::RecordReader>(
+      present ? session_.info().max_payload : std::numeric_limits<uint32_t>::max());
+  return *readers_[stream];
 }
 
 bool Dispatcher::RunFrame(size_t& ran) {
@@ -111,11 +114,12 @@ bool Dispatcher::RunFrame(size_t& ran) {
       continue;
     }
     if (ran >= max_handlers_) return false;
-    const Subscriptions::Pointer subscription = *found;
+    // One that ends meanwhile lives on: it is retired, or has a notice behind this frame.
+    SubscriptionState* const subscription = found->get();
     if (subscription->cursor_generation != generation && generation == session_.generation()) {
       // Data can overtake the answer to the subscribe, which a cursor starts from.
       if (!subscription->confirmed && session_.connected()) {
-        unconfirmed_ = subscription;
+        unconfirmed_ = *found;
         return false;
       }
       subscription->cursor = subscription->confirmed ? subscription->seen : Cursor();
@@ -127,7 +131,7 @@ bool Dispatcher::RunFrame(size_t& ran) {
       reader.Pop(unread);
       continue;
     }
-    current_ = subscription.get();
+    current_ = subscription;
     current_generation_ = generation;
     current_stream_ = stream;
     const bool present = generation == session_.generation();
@@ -162,43 +166,80 @@ bool Dispatcher::RunFrame(size_t& ran) {
   return true;
 }
 
-[[gnu::always_inline]] inline bool Dispatcher::Handle(SubscriptionState& subscription,
-                                                      proto::Record record, Message& message) {
-  // All is read before anything is written, which could alias it. Not const: GCC would then build
-  // it on the stack, and stall on reading it back.
-  proto::MessageParts parts = proto::PartsOf(record);
+[[gnu::always_inline]] inline void Dispatcher::Begin(SubscriptionState& subscription,
+                                                     proto::Record record) {
   const uint64_t position = record.value();
-  const uint64_t started = started_ + record.size();
-  message.subject_ = parts.subject;
-  message.reply_ = parts.reply;
-  message.headers_ = parts.headers;
-  message.payload_ = parts.payload;
-  message.redelivered_ = ((parts.flags | added_flags_) & proto::kRedelivered) != 0;
-  subscription.cursor.Advance(position);
+  started_ += record.size();
   position_ = position;
-  started_ = started;
-  if (!parts.reply.empty()) [[unlikely]] {
-    if (!subscription.options.keep_expired &&
-        session_.broker_clock().HasExpired(parts.reply, session_.Now())) {
-      ++subscription.expired;
-      finished_.store(started, std::memory_order_relaxed);
-      return false;
-    }
-    if (proto::HasStoredSubject(parts.reply))
-      proto::ShowStoredSubject(message.subject_, message.reply_, stored_subject_);
-    session_.answer_rights().Note(message.reply_);
-  }
+  subscription.cursor.Advance(position);
+}
+
+[[gnu::always_inline]] inline void Dispatcher::Call(SubscriptionState& subscription,
+                                                    const Message& message) {
   subscription.delivered.store(subscription.delivered.load(std::memory_order_relaxed) + 1,
                                std::memory_order_relaxed);
   try {
     subscription.handler(message);
   } catch (...) {
     OnThrow(subscription, message);
-    finished_.store(started, std::memory_order_relaxed);
+    finished_.store(started_, std::memory_order_relaxed);
     throw;
   }
-  finished_.store(started, std::memory_order_relaxed);
+  finished_.store(started_, std::memory_order_relaxed);
+}
+
+[[gnu::always_inline]] inline bool Dispatcher::Handle(SubscriptionState& subscription,
+                                                      proto::Record record, Message& message) {
+  // All is read before anything is written, which could alias it. Not const: GCC would then build
+  // it on the stack, and stall on reading it back.
+  proto::MessageParts parts = proto::PartsOf(record);
+  Begin(subscription, record);
+  message.subject_ = parts.subject;
+  message.reply_ = parts.reply;
+  message.headers_ = parts.headers;
+  message.payload_ = parts.payload;
+  message.redelivered_ = ((parts.flags | added_flags_) & proto::kRedelivered) != 0;
+  if (!parts.reply.empty()) [[unlikely]] {
+    if (!subscription.options.keep_expired &&
+        session_.broker_clock().HasExpired(parts.reply, session_.Now())) {
+      ++subscription.expired;
+      finished_.store(started_, std::memory_order_relaxed);
+      return false;
+    }
+    if (proto::HasStoredSubject(parts.reply))
+      proto::ShowStoredSubject(message.subject_, message.reply_, stored_subject_);
+    session_.answer_rights().Note(message.reply_);
+  }
+  Call(subscription, message);
   return true;
+}
+
+[[gnu::noinline]] size_t Dispatcher::RunBare(SubscriptionState& subscription, Message& message,
+                                             std::string_view& rest, size_t max_handlers) {
+  const char* next = rest.data();
+  const char* const end = next + rest.size();
+  const absl::Cleanup finish = [&] { rest = {next, end}; };
+  size_t left = max_handlers;
+  for (; left > 0 && end - next >= ptrdiff_t{proto::kRecordHeaderSize}; --left) {
+    const proto::Record record(next);
+    const size_t size = record.size();
+    const std::string_view subject = record.subject();
+    if (!record.is_bare_message() || record.subscription() != subscription.id ||
+        size > static_cast<size_t>(end - next) ||
+        size < proto::kRecordHeaderSize + subject.size() ||
+        !subscription.active.load(std::memory_order_relaxed)) [[unlikely]] {
+      break;
+    }
+    // Each record's place depends on the last one's size, so the processor cannot read ahead.
+    __builtin_prefetch(next + 512);
+    __builtin_prefetch(next + 576);
+    next += size;
+    Begin(subscription, record);
+    message.subject_ = subject;
+    message.payload_ = {subject.end(), next};
+    Call(subscription, message);
+  }
+  return max_handlers - left;
 }
 
 size_t Dispatcher::RunMessages(SubscriptionState& subscription, core::RecordReader& reader,
@@ -213,16 +254,17 @@ size_t Dispatcher::RunMessages(SubscriptionState& subscription, core::RecordRead
     return Handle(subscription, record, message) ? 1 : 0;
   }
   size_t ran = 0;
-  std::string_view rest = unread.body;
   do {
-    // Each record's place depends on the last one's size, so the processor cannot read ahead.
-    __builtin_prefetch(rest.data() + 512);
-    __builtin_prefetch(rest.data() + 576);
-    rest.remove_prefix(record.size());
     unread.body.remove_prefix(record.size());
     ran += Handle(subscription, record, message) ? 1 : 0;
-    record = proto::Record(rest.data());
-  } while (--max_handlers > 0 && reader.StartsWithRecord(rest) &&
+    if (--max_handlers == 0 || unread.body.empty()) break;
+    if (record.is_bare_message()) {
+      const size_t more = RunBare(subscription, message, unread.body, max_handlers);
+      ran += more;
+      max_handlers -= more;
+    }
+    record = proto::Record(unread.body.data());
+  } while (max_handlers > 0 && reader.StartsWithRecord(unread.body) &&
            record.subscription() == subscription.id &&
            record.type() == proto::RecordType::kMessage &&
            subscription.active.load(std::memory_order_relaxed));

@@ -83,8 +83,13 @@ class Dispatcher {
                      core::Unread& unread, proto::Record record, size_t max_handlers);
   size_t RunJobs(SubscriptionState& member, core::RecordReader& reader, core::Unread& unread,
                  proto::Record record, size_t max_handlers);
-  // False if it is a request that has expired.
+  // Goes on from a bare message, which `message` still is, with those that follow it in `rest`.
+  size_t RunBare(SubscriptionState& subscription, Message& message, std::string_view& rest,
+                 size_t max_handlers);
+  // Begin, then Call. False if it is a request that has expired.
   bool Handle(SubscriptionState& subscription, proto::Record record, Message& message);
+  void Begin(SubscriptionState& subscription, proto::Record record);
+  void Call(SubscriptionState& subscription, const Message& message);
   // While an exception leaves the handler of `message`. The client is unlocked.
   void OnThrow(SubscriptionState& subscription, const Message& message);
   // For a message that comes again from its copy, since the broker cannot send it again.
@@ -96,6 +101,7 @@ class Dispatcher {
   size_t RunNotice(SubscriptionState& subscription, proto::RecordHeader notice,
                    uint64_t generation);
   core::RecordReader& ReaderFor(uint64_t generation, uint16_t stream);
+  core::RecordReader& AddReader(uint64_t generation, uint16_t stream);
 
   Session& session_;
   Waiter& waiter_;

@@ -82,11 +82,10 @@ absl::Status Engine::Subscribe(const Subscriptions::Pointer& subscription) {
   const bool answered =
       waiter_.Wait([&] { return subscription->confirmed || !subscription->active; }, deadline);
   subscription->awaited = false;
-  if (answered && (subscription->confirmed || !subscription->refusal.ok()))
-    return subscription->refusal;
-  if (answered) return ClosedError();
+  if (answered && subscription->confirmed) return absl::OkStatus();
   Remove(*subscription);
-  return Timeout("the subscribe");
+  XRCBUS_RETURN_IF_ERROR(subscription->refusal);
+  return answered ? ClosedError() : Timeout("the subscribe");
 }
 
 void Engine::Remove(SubscriptionState& subscription) {

@@ -86,6 +86,7 @@ class Engine {
 
   void Remove(SubscriptionState& subscription);
 
+  bool PackAsFavourite(const proto::MessageParts& message);  // Needs the client unlocked.
   absl::Status PublishLocked(const proto::MessageParts& message, core::Time deadline);
   absl::Status Queue(const proto::MessageParts& message, core::Time deadline);
   // After a frame was opened. `under_load` if that was because the last one is full.

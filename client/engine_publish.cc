@@ -26,16 +26,28 @@ constexpr size_t kLeastSleptFor = size_t{512} << 10;
 
 }  // namespace
 
-absl::Status Engine::Publish(std::string_view subject, std::string_view payload) {
-  const std::lock_guard lock(waiter_);
-  if (session_.Pack({.subject = subject, .payload = payload})) return absl::OkStatus();
-  return PublishLocked({.subject = subject, .payload = payload}, core::kNever);
+[[gnu::always_inline]] inline bool Engine::PackAsFavourite(const proto::MessageParts& message) {
+  return waiter_.mutex().RunAsFavourite(
+      [&]() __attribute__((always_inline)) { return session_.Pack(message); });
 }
 
-absl::Status Engine::Publish(const proto::MessageParts& message, core::Time deadline) {
+absl::Status Engine::Publish(std::string_view subject, std::string_view payload) {
+  // Within these sizes nothing is called, and so few registers are saved.
+  if (subject.size() <= proto::kFewBytes && payload.size() <= proto::kFewBytes &&
+      PackAsFavourite({.subject = subject, .payload = payload})) [[likely]] {
+    return absl::OkStatus();
+  }
+  return Publish({.subject = subject, .payload = payload}, core::kNever);
+}
+
+[[gnu::noinline]] absl::Status Engine::Publish(const proto::MessageParts& message,
+                                               core::Time deadline) {
+  if (message.reply.empty() && PackAsFavourite(message)) return absl::OkStatus();
   const std::lock_guard lock(waiter_);
   if (!message.reply.empty()) XRCBUS_RETURN_IF_ERROR(session_.CheckReply(message.reply));
-  return session_.Pack(message) ? absl::OkStatus() : PublishLocked(message, deadline);
+  if (!session_.Pack(message)) return PublishLocked(message, deadline);
+  waiter_.mutex().CountBrief();
+  return absl::OkStatus();
 }
 
 absl::Status Engine::PublishLocked(const proto::MessageParts& message, core::Time deadline) {

@@ -99,10 +99,11 @@ void Session::Detach() {
   info_.connected = false;
 }
 
-bool Session::Progress(Next next) {
+bool Session::Progress(Next next, int polls) {
   if (!connected()) return false;
   hold_frames_ = next == Next::kDispatch;
-  const bool progressed = connection_->Poll(*this);
+  bool progressed = false;
+  while (!progressed && polls-- > 0) progressed = connection_->Poll(*this);
   if (progressed) {
     if (!fetches_.empty()) fetches_.Advance([this](auto& waiting) { return TakeFetched(waiting); });
     publisher_.Reclaim();

@@ -42,8 +42,9 @@ class Session final : public core::ClientConnection::Receiver {
   // The connection resumes the broker's session, or starts another. It lives until Detach.
   void Attach(core::ClientConnection& connection, core::Time now);
   void Detach();
-  // Takes a batch of what has arrived, and sends what is due. False if nothing had happened.
-  bool Progress(Next next);
+  // Takes a batch of what has arrived, looking up to `polls` times, and sends what is due. False if
+  // nothing had happened.
+  bool Progress(Next next, int polls = 1);
   // Sends what is due, without polling.
   void Transmit(Publisher::OpenFrames open_frames);
   // Sends heartbeats and delayed credit, and fails a connection that has gone silent. Call it by
@@ -76,18 +77,15 @@ class Session final : public core::ClientConnection::Receiver {
       return false;
     size_t stream = stream_;
     if (!proto::SameBytes(message.subject, subject_)) {
-      if (!core::IsPlainSubject(message.subject) ||
-          (terms_.welcome.restricted() && !message.subject.starts_with(allowed_prefix_))) {
-        return false;
-      }
+      if (!core::IsPlainSubject(message.subject) || !IsAllowedAsLast(message.subject)) return false;
       stream = publisher_.sharding().ShardOf(message.subject);
     }
     char* const room = publisher_.Extend(stream, message.size());
     if (room == nullptr) [[unlikely]]
       return false;
-    // Taking the lock again waits for these stores, so the lines after them are fetched ahead.
-    __builtin_prefetch(room + 448, 1);
-    __builtin_prefetch(room + 512, 1);
+    // The device has had these lines, and a store that waits for one holds up all behind it.
+    __builtin_prefetch(room + 960, 1);
+    __builtin_prefetch(room + 1024, 1);
     message.Encode(room);
     return true;
   }
@@ -192,6 +190,10 @@ class Session final : public core::ClientConnection::Receiver {
   // Whether what the handlers of finished jobs published is on its way, or waited for no longer.
   bool ResultsHaveLeft();
   absl::Status CheckUsable() const;
+  [[gnu::always_inline]] bool IsAllowedAsLast(std::string_view subject) const {
+    return !terms_.welcome.restricted() ||
+           proto::SameBytes(subject.substr(0, allowed_prefix_.size()), allowed_prefix_);
+  }
   Placed Reserve(size_t size, char*& record);
   // Claims it. With `anywhere` it need not be in memory that can be exposed.
   Placed ReserveLarge(const proto::MessageParts& head, size_t payload_size, bool anywhere,

@@ -46,7 +46,7 @@ void Session::OnRightsChanged() {
 
 absl::Status Session::CheckPublish(std::string_view subject, size_t payload_size) {
   XRCBUS_RETURN_IF_ERROR(CheckUsable());
-  if (!subject_checked_ || subject != subject_) {
+  if (!subject_checked_ || !proto::SameBytes(subject, subject_)) {
     if (!core::IsSubject(subject)) return core::CheckSubject(subject);
     const auto allows = [subject](const std::string& rule) { return core::Matches(rule, subject); };
     if (terms_.welcome.restricted()) {
@@ -69,7 +69,7 @@ absl::Status Session::CheckPublish(std::string_view subject, size_t payload_size
                                               info_.max_payload, " (--max-payload)"));
 }
 
-Session::Placed Session::Reserve(size_t size, char*& record) {
+[[gnu::always_inline]] inline Session::Placed Session::Reserve(size_t size, char*& record) {
   XRCBUS_CHECK(subject_checked_);
   record = publisher_.Extend(stream_, size);
   if (record != nullptr) return Placed::kInOpenFrame;

@@ -46,11 +46,7 @@ bool Waiter::Wait(Condition done, core::Time deadline, Session::Next next, Haste
   NotePoll();
   const absl::Cleanup leave = [this] { --waiting_threads_; };
   for (bool idle = false; !done() && session_.status().ok(); LetOthersIn()) {
-    bool progressed = Progress(next);
-    for (int poll = 1; idle && !quiet_ && !progressed && poll < core::Spin::kPollsPerTurn; ++poll) {
-      progressed = Progress(next);
-    }
-    if (progressed) {
+    if (Progress(next, idle && !quiet_ ? core::Spin::kPollsPerTurn : 1)) {
       quiet_ = idle = false;
       if (done()) return true;
     }

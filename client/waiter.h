@@ -36,6 +36,7 @@ class Waiter {
 
   void lock() { mutex_.lock(); }
   void unlock() { mutex_.unlock(); }
+  core::Mutex& mutex() { return mutex_; }
   // A thread that spins keeps the lock, and calls this at each turn.
   void LetOthersIn() {
     if (mutex_.contended()) Yield();
@@ -45,8 +46,8 @@ class Waiter {
   void Attach(core::ClientConnection& connection);
   void Detach();
   void Close(absl::Status reason);
-  bool Progress(Session::Next next) {
-    if (!session_.Progress(next)) return false;
+  bool Progress(Session::Next next, int polls = 1) {
+    if (!session_.Progress(next, polls)) return false;
     activity_.arrived = true;
     if (!session_.connected()) supervisor_wake_.Ring();
     Signal();

@@ -169,8 +169,7 @@ void Publisher::List(size_t stream) {
   if (!std::exchange(streams_[stream].listed, true)) unsent_.push_back(stream);
 }
 
-void Publisher::NameIfNeeded(size_t stream) {
-  if (!must_name(streams_[stream])) return;
+[[gnu::noinline]] void Publisher::Name(size_t stream) {
   TakeFrame(stream, 0);
   core::SendStream& out = streams_[stream].out;
   proto::Write(out.Extend(proto::kRecordHeaderSize),
@@ -193,7 +192,7 @@ void Publisher::TakeFrame(size_t stream, uint8_t flags) {
   List(stream);
 }
 
-char* Publisher::Open(size_t stream, size_t size) {
+[[gnu::flatten]] char* Publisher::Open(size_t stream, size_t size) {
   OpenFrame(stream, 0);
   return streams_[stream].out.Extend(size);
 }
@@ -214,7 +213,7 @@ void Publisher::Own(uint64_t ticket) {
   queued.payload = queued.owned.assign(queued.payload);
 }
 
-bool Publisher::Dequeue(Queued& message) {
+[[gnu::noinline]] bool Publisher::Dequeue(Queued& message) {
   // A broker that has restarted may take less than it did.
   if (message.payload.size() > max_payload_) {
     ++losses_;
@@ -280,7 +279,7 @@ bool Publisher::Release(const char* record) {
   return false;
 }
 
-void Publisher::SendAll(OpenFrames open_frames) {
+[[gnu::flatten]] void Publisher::SendAll(OpenFrames open_frames) {
   if (connection_ == nullptr) return;
   while (!queue_.empty() && (!held_ || queue_.front().done > 0) && Dequeue(queue_.front())) {
     requeued_ > 0 ? --requeued_ : ++dequeued_;
@@ -317,7 +316,7 @@ bool Publisher::SendStream(size_t index, OpenFrames open_frames) {
   return out.next() == out.end();
 }
 
-bool Publisher::OnCredit(const proto::FrameHeader& header, std::string_view body) {
+[[gnu::flatten]] bool Publisher::OnCredit(const proto::FrameHeader& header, std::string_view body) {
   Stream& stream = streams_[header.stream];
   if (header.ack > stream.out.acked()) SetSelfBlocked(stream, false);
   if ((header.flags & proto::kSelfBlocked) != 0 && header.ack >= stream.out.acked())
@@ -350,7 +349,7 @@ void Publisher::SetSelfBlocked(Stream& stream, bool blocked) {
     self_blocked_streams_ += blocked ? 1 : -1;
 }
 
-void Publisher::Reclaim() {
+void Publisher::ReclaimRetiring() {
   std::erase_if(retiring_, [this](char* body) {
     const bool done = BufferOf(body).loan <= connection_->loans_returned();
     if (done) free_.push_back(body);

@@ -91,7 +91,9 @@ class Publisher {
   // False if it acknowledges what was never sent.
   bool OnCredit(const proto::FrameHeader& header, std::string_view body = {});
   // Takes back frames that were acknowledged before their sends completed.
-  void Reclaim();
+  void Reclaim() {
+    if (!retiring_.empty()) ReclaimRetiring();
+  }
   // Gives back the memory that has not been needed since the last call.
   void Trim();
 
@@ -109,7 +111,7 @@ class Publisher {
 
  private:
   // A stream takes another large record while those that it has, and are committed, are below this.
-  static constexpr size_t kLargeBytes = size_t{3} << 20;
+  static constexpr size_t kLargeBytes = size_t{8} << 20;
 
   struct Stream {
     core::SendStream out;
@@ -154,12 +156,16 @@ class Publisher {
     return stores() ? stream.unconfirmed.OffsetOf(stream.out, stream.out.end()) : stream.out.end();
   }
   bool must_name(const Stream& stream) const { return stream.out.end() == 0 && stores(); }
-  void NameIfNeeded(size_t stream);
+  void NameIfNeeded(size_t stream) {
+    if (must_name(streams_[stream])) Name(stream);
+  }
+  void Name(size_t stream);
   void TakeFrame(size_t stream, uint8_t flags);
   bool HasFrame(const Stream& stream) const;
   void OpenFrame(size_t stream, uint8_t flags);
   Buffer& BufferOf(const char* body) { return buffers_[(body - memory_) / proto::kMaxFrameSize]; }
   void List(size_t stream);
+  void ReclaimRetiring();
   void SendAll(OpenFrames open_frames);
   bool SendStream(size_t index, OpenFrames open_frames);
   bool Dequeue(Queued& message);

@@ -21,13 +21,14 @@ CreditReporter::Stream& CreditReporter::List(size_t stream, bool urgent) {
   return state;
 }
 
-void CreditReporter::Refill(size_t stream) {
+[[gnu::flatten]] void CreditReporter::Refill(size_t stream) {
   if (!withholding_) windows_.Refill(stream);
   List(stream, windows_[stream].has_urgent_news());
 }
 
-void CreditReporter::Withhold(bool withhold) {
-  if (std::exchange(withholding_, withhold) == withhold || withhold) return;
+void CreditReporter::ChangeWithholding() {
+  withholding_ = !withholding_;
+  if (withholding_) return;
   for (size_t stream = 0; stream < streams_.size(); ++stream) Refill(stream);
 }
 

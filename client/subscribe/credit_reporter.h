@@ -24,7 +24,10 @@ class CreditReporter {
   // Gives the stream new credit, unless credit is being withheld.
   void Refill(size_t stream);
   // Stops or resumes new credit. It stops while the application is too far behind.
-  void Withhold(bool withhold);
+  void Withhold(bool withhold) {
+    if (withhold != withholding_) [[unlikely]]
+      ChangeWithholding();
+  }
   // A baseline broker does not say when a client waits for itself, but this is the only way it can.
   bool may_block_self() const { return baseline_ && withholding_; }
   void Consumed(SubscriptionState& subscription, size_t stream, uint64_t bytes);
@@ -54,6 +57,7 @@ class CreditReporter {
     bool forced = false;  // Even if it says nothing new.
   };
 
+  void ChangeWithholding();
   Stream& List(size_t stream, bool urgent);
   void SendUrgent(core::Link& link, uint64_t epoch);
   bool SendStream(size_t index, core::Link& link, uint64_t epoch);

@@ -94,6 +94,77 @@ TEST_P(MutexWithMembarrier, AWaiterReliesOnItsWakeUpAndNotOnATimer) {
   });
 }
 
+void Burst(Mutex& mutex, int briefs = Mutex::kBurst) {
+  const std::lock_guard lock(mutex);
+  for (int i = 0; i < briefs; ++i) mutex.CountBrief();
+}
+
+bool IsFavourite(Mutex& mutex) {
+  return mutex.RunAsFavourite([] { return true; });
+}
+
+TEST_P(MutexWithMembarrier, ABurstMakesAFavouriteUntilAnotherThreadLocks) {
+  RunOnThread([](Mutex& mutex) {
+    for (int round = 0; round < 2; ++round) {
+      Burst(mutex, Mutex::kBurst - 1);
+      EXPECT_FALSE(IsFavourite(mutex));
+      Burst(mutex, 1);
+      // The first favour's end shows that there is a sandbox.
+      EXPECT_EQ(IsFavourite(mutex),
+                GetParam() == "Allowed" || (GetParam() == "ForbiddenLater" && round == 0));
+      std::jthread([&] {
+        EXPECT_FALSE(IsFavourite(mutex));
+        Burst(mutex, 0);
+      }).join();
+      EXPECT_FALSE(IsFavourite(mutex));
+    }
+  });
+}
+
+TEST_P(MutexWithMembarrier, AnotherThreadWaitsUntilTheFavouriteHasLeft) {
+  if (GetParam() == "NeverAllowed") GTEST_SKIP() << "there is no favourite";
+  RunOnThread([](Mutex& mutex) {
+    Burst(mutex);
+    bool left = false;
+    std::jthread other;
+    EXPECT_TRUE(mutex.RunAsFavourite([&] {
+      other = std::jthread([&] {
+        const std::lock_guard lock(mutex);
+        EXPECT_TRUE(left);
+      });
+      std::this_thread::sleep_for(std::chrono::milliseconds(100));
+      return left = true;
+    }));
+  });
+}
+
+// There are more threads than seats, and each is stopped at any point, for any time.
+TEST_P(MutexWithMembarrier, FavouritesAndOthersNeverOverlap) {
+  RunOnThread([](Mutex& mutex) {
+    constexpr int kThreads = 12;
+    constexpr int kTurns = 200'000;
+    volatile int count = 0;
+    const auto add = [&] {
+      count = count + 1;
+      return true;
+    };
+    {
+      std::vector<std::jthread> threads(kThreads);
+      for (std::jthread& thread : threads) {
+        thread = std::jthread([&] {
+          for (int turn = 0; turn < kTurns; ++turn) {
+            if (mutex.RunAsFavourite(add)) continue;
+            const std::lock_guard lock(mutex);
+            add();
+            for (int i = 0; i < Mutex::kBurst / 64; ++i) mutex.CountBrief();
+          }
+        });
+      }
+    }
+    EXPECT_EQ(+count, kThreads * kTurns);
+  });
+}
+
 TEST(MutexTest, ShowsAWaiterUntilItHasTheLock) {
   Mutex mutex;
   mutex.lock();

@@ -105,10 +105,14 @@ bool RcClientConnection::Poll(Receiver& receiver) {
   const bool completed = PollFrames(&receiver);
   if (!may_have_control_) [[likely]]
     return completed;
+  TakeControl(receiver);
+  return true;
+}
+
+[[gnu::noinline]] void RcClientConnection::TakeControl(Receiver& receiver) {
   for (const proto::Control& message : std::exchange(early_, {})) OnControl(message, receiver);
   for (proto::Control message; NextControl(message);) OnControl(message, receiver);
   may_have_control_ = false;
-  return true;
 }
 
 bool RcClientConnection::PollFrames(Receiver* receiver) {

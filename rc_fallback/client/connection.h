@@ -153,6 +153,7 @@ class RcClientConnection : public core::ClientConnection {
   absl::StatusOr<verbs::CmEvent> Await(rdma_cm_event_type wanted);
   absl::Status Sleep(bool for_completions, core::Time deadline);
   absl::Status Explain(const verbs::CmEvent& event);
+  void TakeControl(Receiver& receiver);
   // False if no whole message has arrived.
   bool NextControl(proto::Control& message);
   // True if the completion is a frame for the receiver, whose buffer is then not released.

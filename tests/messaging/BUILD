@@ -13,6 +13,7 @@ xrcbus_test(
     deps = [
         "//broker",
         "//client",
+        "//core/base",
         "//softrdma:faults",
         "//tests/support:wiretap",
         "//tests/support",
