@@ -8,13 +8,18 @@ PROGRAMS = [
 # tools/test also runs this one on Soft-RoCE, and on a card.
 xrcbus_test(
     name = "transport_test",
-    srcs = ["transport_test.cc"],
+    srcs = [
+        "exposure_test.cc",
+        "transport_test.cc",
+    ],
     data = PROGRAMS,
     visibility = ["//tests/mlx5:__pkg__"],
     deps = [
         "//client",
         "//core/base",
+        "//core/rdma",
         "//tests/support",
+        "//tests/support:peers",
     ],
 )
 

@@ -56,9 +56,9 @@ class Device {
   }
   // Linux's Soft-RoCE checks a READ against the bounds of the region, and not of the window. So
   // there a window is safe only over a region that holds nothing which the peer may not see.
-  bool has_bounded_windows() const {
+  bool has_unbounded_windows() const {
     constexpr uint32_t kSoftRoceVendor = 0xffffff;
-    return has_windows() && attr_.vendor_id != kSoftRoceVendor;
+    return has_windows() && attr_.vendor_id == kSoftRoceVendor;
   }
   // iWARP has no RNR retry: a send that finds no receive posted ends the connection.
   bool is_iwarp() const { return IsIwarp(context_); }

@@ -33,13 +33,24 @@ Pages::~Pages() { munmap(data_, size_); }
 
 absl::StatusOr<std::unique_ptr<Region>> Region::Register(Device& device,
                                                          std::shared_ptr<Pages> pages, int access) {
-  ibv_mr* mr = device.api().reg_mr(device.pd(), pages->data(), pages->size(), access);
+  const std::span bytes(pages->data(), pages->size());
+  return Register(device, std::move(pages), bytes, access);
+}
+
+absl::StatusOr<std::unique_ptr<Region>> Region::Register(Device& device,
+                                                         std::shared_ptr<Pages> pages,
+                                                         std::span<char> bytes, int access) {
+  ibv_mr* mr = device.api().reg_mr(device.pd(), bytes.data(), bytes.size(), access);
   if (mr == nullptr) {
     const int error = errno;
-    return device.Failure(absl::StrCat("register ", pages->size() / 1024, " KiB"), error,
-                          pages->size());
+    return device.Failure(absl::StrCat("register ", bytes.size() / 1024, " KiB"), error,
+                          bytes.size());
   }
-  return std::unique_ptr<Region>(new Region(device, std::move(pages), mr));
+  return std::unique_ptr<Region>(new Region(device, std::move(pages), bytes.size(), mr));
+}
+
+absl::StatusOr<std::unique_ptr<Region>> Region::RegisterPart(std::span<char> bytes) const {
+  return Register(device_, pages_, bytes, IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_MW_BIND);
 }
 
 absl::StatusOr<std::unique_ptr<Region>> Region::Allocate(Device& device, size_t bytes) {
@@ -56,12 +67,12 @@ absl::StatusOr<std::unique_ptr<Region>> Region::AllocateForWindows(Device& devic
   return region;
 }
 
-Region::Region(Device& device, std::shared_ptr<Pages> pages, ibv_mr* mr)
-    : device_(device), pages_(std::move(pages)), mr_(mr, device.api().dereg_mr) {
-  device_.census().registered_bytes += pages_->size();
+Region::Region(Device& device, std::shared_ptr<Pages> pages, size_t size, ibv_mr* mr)
+    : device_(device), pages_(std::move(pages)), size_(size), mr_(mr, device.api().dereg_mr) {
+  device_.census().registered_bytes += size_;
 }
 
-Region::~Region() { device_.census().registered_bytes -= pages_->size(); }
+Region::~Region() { device_.census().registered_bytes -= size_; }
 
 std::vector<Window> Window::Create(Device& device, size_t count) {
   std::vector<Window> windows;

@@ -47,17 +47,24 @@ class Region {
   // In huge pages, of which a card needs fewer translations. A forked child inherits these, where
   // the kernel makes that safe.
   static absl::StatusOr<std::unique_ptr<Region>> AllocateForWindows(Device& device, size_t bytes);
+  // Registers some of its bytes once more, as a region of their own for windows.
+  absl::StatusOr<std::unique_ptr<Region>> RegisterPart(std::span<char> bytes) const;
   ~Region();
 
   const std::shared_ptr<Pages>& pages() const { return pages_; }
+  size_t size() const { return size_; }
   uint32_t lkey() const { return mr_->lkey; }
 
  private:
   friend class Window;
-  Region(Device& device, std::shared_ptr<Pages> pages, ibv_mr* mr);
+  static absl::StatusOr<std::unique_ptr<Region>> Register(Device& device,
+                                                          std::shared_ptr<Pages> pages,
+                                                          std::span<char> bytes, int access);
+  Region(Device& device, std::shared_ptr<Pages> pages, size_t size, ibv_mr* mr);
 
   Device& device_;
   std::shared_ptr<Pages> pages_;
+  const size_t size_;
   Owned<ibv_mr> mr_;
 };
 
@@ -74,10 +81,14 @@ class Window {
   void Posted(const ibv_send_wr& binding) { window_->rkey = binding.bind_mw.rkey; }
   ibv_send_wr Invalidation() const;
   uint32_t key() const { return window_->rkey; }
+  // Shares `region` until the next call, or until the window has been freed. A region cannot be
+  // deregistered while a window is bound to it.
+  void Keep(std::shared_ptr<const Region> region) { kept_ = std::move(region); }
 
  private:
   explicit Window(ibv_mw* window) : window_(window, ibv_dealloc_mw) {}
 
+  std::shared_ptr<const Region> kept_;
   Owned<ibv_mw> window_;
 };
 

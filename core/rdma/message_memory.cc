@@ -69,7 +69,10 @@ class MessageMemory::Space : public std::enable_shared_from_this<Space> {
   bool used_ = true;
 };
 
-MessageMemory::~MessageMemory() { process_bytes -= bytes_; }
+MessageMemory::~MessageMemory() {
+  process_bytes -= bytes_;
+  for (const Part& fence : fences_) process_bytes -= fence.region->size();
+}
 
 Blob MessageMemory::Take(size_t head_size, size_t payload_size) {
   const std::lock_guard lock(mutex_);
@@ -83,9 +86,9 @@ Blob MessageMemory::Allocate(size_t head_size, size_t payload_size) {
   if (Blob record = Take(head_size, payload_size); record != nullptr || !may_grow_) return record;
   const size_t least = RoundUp(head_size + payload_size + 2 * kLine, verbs::Pages::kHugeSize);
   const size_t usual = std::max(least, std::min(bytes_, kLargestUsualChunk));
-  const size_t size = MayPin(usual) ? usual : least;
-  if (!MayPin(size)) {
-    may_grow_ = least > verbs::Pages::kHugeSize && MayPin(verbs::Pages::kHugeSize);
+  const size_t size = MayGrowBy(usual) ? usual : least;
+  if (!MayGrowBy(size)) {
+    may_grow_ = least > verbs::Pages::kHugeSize && MayGrowBy(verbs::Pages::kHugeSize);
     return nullptr;
   }
   auto region = verbs::Region::AllocateForWindows(device_, size);
@@ -100,8 +103,26 @@ Blob MessageMemory::Allocate(size_t head_size, size_t payload_size) {
   return record;
 }
 
+std::shared_ptr<const verbs::Region> MessageMemory::Fence(std::span<char> payload) {
+  DropUnusedFences();
+  if (!MayPin(payload.size())) return nullptr;
+  auto region = RegionOf(payload.data())->RegisterPart(payload);
+  if (!region.ok()) return nullptr;
+  process_bytes += payload.size();
+  std::shared_ptr<const verbs::Region> loan(region->get(), [](const verbs::Region*) {});
+  fences_.push_back({*std::move(region), loan});
+  return loan;
+}
+
+void MessageMemory::DropUnusedFences() {
+  std::erase_if(fences_, [](const Part& fence) {
+    if (fence.users.lock() != nullptr) return false;
+    process_bytes -= fence.region->size();
+    return true;
+  });
+}
+
 bool MessageMemory::MayPin(size_t bytes) {
-  if (bytes_ + bytes > limit_) return false;
   rlimit memlock = {};
   getrlimit(RLIMIT_MEMLOCK, &memlock);
   if (kMemlockKept + 2 * (process_bytes + bytes) <= memlock.rlim_cur) return true;
@@ -114,6 +135,7 @@ bool MessageMemory::MayPin(size_t bytes) {
 
 void MessageMemory::Trim() {
   may_grow_ = true;
+  DropUnusedFences();
   std::vector<Chunk> unused;  // Deregistered after the unlock.
   const std::lock_guard lock(mutex_);
   for (Chunk& chunk : chunks_) {

@@ -1,8 +1,8 @@
 // Registered memory for large records, on one device. It is registered once, in chunks of huge
 // pages, and used again and again. No peer can reach it but through a memory window.
 //
-// A record keeps its pages, so it may outlive this object and be dropped on any thread. Allocate
-// and Trim may make firmware commands, and belong to one thread. The rest is quick, on any.
+// A record keeps its pages, so it may outlive this object and be dropped on any thread. Allocate,
+// Fence and Trim may make firmware commands, and belong to one thread. The rest is quick, on any.
 
 #ifndef XRCBUS_CORE_RDMA_MESSAGE_MEMORY_H_
 #define XRCBUS_CORE_RDMA_MESSAGE_MEMORY_H_
@@ -12,6 +12,7 @@
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "core/stream/frame_pool.h"
@@ -33,6 +34,10 @@ class MessageMemory {
   Blob Allocate(size_t head_size, size_t payload_size);
   // False if Allocate has lately found that it cannot register more.
   bool may_grow() const { return may_grow_; }
+  // For a device whose windows reach their whole region: a region that is only `payload`, which
+  // lies here. Null if the memlock limit has no room. The region goes with this object, or at
+  // the first Fence or Trim after it has been let go of, which any thread may do.
+  std::shared_ptr<const verbs::Region> Fence(std::span<char> payload);
   // Gives back the chunks that have been unused since the last call.
   void Trim();
 
@@ -52,8 +57,14 @@ class MessageMemory {
     std::shared_ptr<Space> space;
     std::unique_ptr<verbs::Region> region;
   };
+  struct Part {
+    std::unique_ptr<verbs::Region> region;
+    std::weak_ptr<const verbs::Region> users;
+  };
 
+  bool MayGrowBy(size_t bytes) { return bytes_ + bytes <= limit_ && MayPin(bytes); }
   bool MayPin(size_t bytes);
+  void DropUnusedFences();
 
   verbs::Device& device_;
   const size_t limit_;
@@ -64,6 +75,7 @@ class MessageMemory {
   std::atomic<bool> trusts_windows_ = true;
   mutable std::mutex mutex_;
   std::vector<Chunk> chunks_;
+  std::vector<Part> fences_;
 };
 
 }  // namespace xrcbus::core

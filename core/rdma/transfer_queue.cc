@@ -29,6 +29,13 @@ std::shared_ptr<Transfer> PrepareToExpose(const Blob& record, const MessageMemor
   return transfer;
 }
 
+bool Fence(Transfer& transfer, MessageMemory& memory) {
+  transfer.fence = memory.Fence(transfer.payload);
+  if (transfer.fence != nullptr) return true;
+  Finish(transfer, Transfer::State::kRefused);
+  return false;
+}
+
 void PrepareToFetch(Transfer& transfer, std::string_view head, Blob room) {
   if (room == nullptr)
     room = std::make_shared_for_overwrite<char[]>(proto::Record(head.data()).size());
@@ -82,7 +89,10 @@ void TransferQueue::Advance() {
 
 void TransferQueue::Advance(Slot& slot) {
   const bool completed = slot.until <= queue_.completed();
-  if (slot.state == Slot::kInvalidating && completed) slot = {slot.window};
+  if (slot.state == Slot::kInvalidating && completed) {
+    slot.window->Keep(nullptr);
+    slot = {slot.window};
+  }
   if (slot.state == Slot::kBinding && completed) {
     slot.state = Slot::kBound;
     Finish(*slot.transfer, Transfer::State::kDone);
@@ -108,7 +118,11 @@ bool TransferQueue::Bind(const std::shared_ptr<Transfer>& transfer) {
   }
   if (!queue_.HasRoom()) return false;
   const std::span<char> payload = transfer->payload;
-  const ibv_send_wr binding = slot->window->Binding(*memory_.RegionOf(payload.data()), payload);
+  auto fence =
+      std::static_pointer_cast<const verbs::Region>(std::exchange(transfer->fence, nullptr));
+  const ibv_send_wr binding =
+      slot->window->Binding(fence != nullptr ? *fence : *memory_.RegionOf(payload.data()), payload);
+  slot->window->Keep(std::move(fence));
   queue_.PostAlone(binding);
   slot->window->Posted(binding);
   transfer->descriptor = {reinterpret_cast<uintptr_t>(payload.data()), slot->window->key()};

@@ -25,10 +25,13 @@ std::shared_ptr<Transfer> PrepareToExpose(const Blob& record, const MessageMemor
 // Readies one that has its descriptor for TransferQueue::Fetch. With no `room` from the
 // MessageMemory, the record is on the heap.
 void PrepareToFetch(Transfer& transfer, std::string_view head, Blob room);
+// Follows PrepareToExpose where windows reach their whole region, on the thread that registers
+// memory. False if the transfer is refused instead.
+bool Fence(Transfer& transfer, MessageMemory& memory);
 
 class TransferQueue {
  public:
-  static constexpr size_t kWindows = 8;  // For a connection.
+  static constexpr size_t kWindows = 16;  // For a connection.
 
   // The queue pair must be in ERR, and drained or reset, before this is destroyed.
   TransferQueue(SendQueue& queue, MessageMemory& memory) : queue_(queue), memory_(memory) {}

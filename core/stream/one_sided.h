@@ -37,7 +37,8 @@ struct Transfer {
   Blob record;
   std::span<char> payload;
   proto::Descriptor descriptor;
-  bool survives_fork = true;  // A forked child can read `record`.
+  std::shared_ptr<const void> fence;  // What keeps a key within `payload`, if that takes anything.
+  bool survives_fork = true;          // A forked child can read `record`.
   bool withdrawn = false;
   std::function<void()> on_change;  // If it is set, the transport calls it after changing `state`.
 };

@@ -11,10 +11,14 @@ class ShardTransfers::Connection final : public core::OneSided {
   Connection(ShardTransfers& shard, Allow allowed) : shard_(shard), allowed_(std::move(allowed)) {}
 
   std::shared_ptr<Transfer> Expose(const core::Blob& record) override {
-    if (!allowed_.device->device().has_bounded_windows()) return nullptr;
+    if (!allowed_.device->device().has_windows()) return nullptr;
     std::shared_ptr<Transfer> transfer = core::PrepareToExpose(record, allowed_.device->messages());
-    if (transfer != nullptr)
+    if (transfer == nullptr) return nullptr;
+    if (allowed_.device->device().has_unbounded_windows()) {
+      shard_.firmware_.Post(Registrar::MakeFence{allowed_, Watch(transfer)});
+    } else {
       allowed_.home.Post(Work{allowed_.epoch, Work::kExpose, Watch(transfer)});
+    }
     return transfer;
   }
 
@@ -100,6 +104,12 @@ void ShardTransfers::Registrar::Handle(MakeRoom command) {
                        command.connection.device->messages().Allocate(head_size, payload_size));
   command.connection.home.Post(
       Work{command.connection.epoch, Work::kFetch, std::move(command.transfer)});
+}
+
+void ShardTransfers::Registrar::Handle(MakeFence command) {
+  if (!core::Fence(*command.transfer, command.connection.device->messages())) return;
+  command.connection.home.Post(
+      Work{command.connection.epoch, Work::kExpose, std::move(command.transfer)});
 }
 
 void ShardTransfers::Handle(Changed command) {

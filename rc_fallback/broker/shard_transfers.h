@@ -70,8 +70,13 @@ class ShardTransfers {
       std::shared_ptr<core::Transfer> transfer;
       std::string head;
     };
+    struct MakeFence {
+      Allow connection;
+      std::shared_ptr<core::Transfer> transfer;
+    };
     static void Handle(MakeWindows command);
     static void Handle(MakeRoom command);
+    static void Handle(MakeFence command);
   };
 
   void Handle(Allow command);

@@ -56,13 +56,12 @@ TEST_F(SoftRoce, AHundredThousandLinesCrossTheCable) {
   ExpectToCrossTheCable(Lines(100'000), 100'000);
 }
 
-// Soft-RoCE lets a window's key reach the whole region, where other clients' messages are.
-TEST_F(SoftRoce, EightMebibytesCrossTheCable_ByReadToTheBrokerAndInFramesFromIt) {
+TEST_F(SoftRoce, EightMebibytesCrossTheCable_ByReadBothWays) {
   const BrokerProcess broker({"--listen", HostPort(kBrokerEnd, 0)});
   ExpectToCrossTheCable(RandomBytes(8 << 20), 0, broker);
   const Json stats = broker.Stats({"--bind", kClientEnd});
   EXPECT_EQ(stats["payloads_fetched"].integer(), 1);
-  EXPECT_EQ(stats["payloads_served"].integer(), 0);
+  EXPECT_EQ(stats["payloads_served"].integer(), 1);
 }
 
 TEST_F(SoftRoce, TheMainJobFitsInTheUsualMemlockLimit) {
