@@ -2,7 +2,7 @@
 
 namespace xrcbus::rc_fallback {
 
-bool RcLink::TakeReport(std::string_view bytes) {
+bool RcLink::ReadReport(std::string_view bytes) {
   proto::Frame frame;
   if (!proto::ParseFrame(bytes, frame) || frame.header.kind != proto::FrameKind::kControl ||
       frame.header.window == 0) {

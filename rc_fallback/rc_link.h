@@ -53,10 +53,15 @@ class RcLink final : public core::Link {
   // Is shown each frame that the queue pair receives. True for a report, which is only for the
   // link. By the next Send or Post, another receive must be posted in the frame's place.
   bool OnReceive(std::string_view frame) {
-    if (frame.size() == proto::kFrameHeaderSize && TakeReport(frame)) return true;
-    ++received_;
+    if (TakeReport(frame)) return true;
+    CountReceive();
     return false;
   }
+  // The same in two steps, for a caller that sends while it still has the frame's buffer.
+  bool TakeReport(std::string_view frame) {
+    return frame.size() == proto::kFrameHeaderSize && ReadReport(frame);
+  }
+  void CountReceive() { ++received_; }
 
   core::SendQueue& queue() { return queue_; }
 
@@ -69,7 +74,7 @@ class RcLink final : public core::Link {
     return true;
   }
   void StageBacklog();
-  bool TakeReport(std::string_view bytes);
+  bool ReadReport(std::string_view bytes);
 
   core::SendQueue queue_;
   std::string control_;

@@ -13,8 +13,8 @@
 #include <array>
 #include <cstdint>
 #include <functional>
+#include <memory>
 #include <string_view>
-#include <vector>
 
 #include "core/base/subject.h"
 
@@ -52,15 +52,24 @@ class PrefixClock {
 
   // The number of ticks so far, and that of a slot's last, which is zero if it has had none.
   uint64_t now() const { return now_; }
-  uint64_t at(Slot slot) const { return slots_.empty() ? 0 : slots_[slot]; }
-  void Tick(Slot slot) {
-    slots_.resize(kSlots);
-    slots_[slot] = ++now_;
+  uint64_t at(Slot slot) const {
+    const std::unique_ptr<Page>& page = pages_[slot / kPageSlots];
+    return page == nullptr ? all_at_ : (*page)[slot % kPageSlots];
   }
-  void TickAll() { slots_.assign(kSlots, ++now_); }
+  void Tick(Slot slot) {
+    std::unique_ptr<Page>& page = pages_[slot / kPageSlots];
+    if (page == nullptr) (page = std::make_unique<Page>())->fill(all_at_);
+    (*page)[slot % kPageSlots] = ++now_;
+  }
+  void TickAll() {
+    pages_ = {};
+    all_at_ = ++now_;
+  }
 
  private:
   static constexpr size_t kSlots = 8192;
+  static constexpr size_t kPageSlots = 256;
+  using Page = std::array<uint64_t, kPageSlots>;
 
   static Slot Hash(std::string_view start, size_t place = kTokens, std::string_view token = {}) {
     const std::hash<std::string_view> hash;
@@ -68,7 +77,8 @@ class PrefixClock {
   }
 
   uint64_t now_ = 0;
-  std::vector<uint64_t> slots_;
+  uint64_t all_at_ = 0;
+  std::array<std::unique_ptr<Page>, kSlots / kPageSlots> pages_;  // Null until one has a tick.
 };
 
 }  // namespace xrcbus::broker

@@ -21,6 +21,12 @@ void CountStall(Session& session) {
   if (!std::exchange(session.held_back, held_back) && held_back) ++session.traffic.credit_stalls;
 }
 
+// Unless its acknowledgement is wanted, which had better go with it.
+bool IsLoneRecord(const proto::Frame& frame) {
+  return frame.header.flags == 0 && frame.body.size() >= proto::kRecordHeaderSize &&
+         proto::Record(frame.body.data()).size() == frame.body.size();
+}
+
 }  // namespace
 
 Router::~Router() {
@@ -142,6 +148,7 @@ void Router::OnFrame(Session& session, const proto::Frame& frame) {
   if (frame.header.kind == proto::FrameKind::kCredit) return OnCredit(session, frame.body);
   const bool wanted = accepting_ || (routing_ && session.IsNextFragment(frame.header));
   if (!wanted || session.failed()) return;
+  last_publisher_ = session.info.id;
   core::Unread unread = core::UnreadOf(frame);
   uint32_t frames = 1;
   if (unread.describes) [[unlikely]] {
@@ -159,7 +166,10 @@ void Router::OnFrame(Session& session, const proto::Frame& frame) {
           absl::InvalidArgumentError("a data frame is out of order or has no credit"));
   }
   if (session.parked() == nullptr) {
-    if (RouteFrame(session, unread)) return session.FinishFrame();
+    hurries_ = std::exchange(in_lull_, false) && IsLoneRecord(frame) && commits_ == nullptr;
+    const bool routed = RouteFrame(session, unread);
+    hurries_ = false;
+    if (routed) return session.FinishFrame();
     session.held_back = false;
     CountStall(session);
     waiting_.push_back(&session);
@@ -229,6 +239,7 @@ void Router::RunTasks() {
 }
 
 void Router::Flush() {
+  in_lull_ = shard_.dirty.empty() && waiting_.empty() && shard_.tasks.empty();
   // What has just been routed waits for nothing else, unless more is about to join it.
   if (!shard_.dirty.empty() && waiting_.empty() && shard_.tasks.empty()) Send();
   if (!closing_.empty()) FinishClosing();

@@ -105,6 +105,7 @@ class Router {
   // Whether all that was accepted has been routed, and has reached the clients that are attached.
   bool Settled() const;
 
+  uint64_t last_publisher() const { return last_publisher_; }  // Its session's id.
   const GroupTable& groups() const { return groups_; }
   RouterStats GetStats();
   const ShardState& state() const { return shard_; }
@@ -143,7 +144,7 @@ class Router {
   const SubjectEntry* Admit(Session& from, std::string_view subject);
   // The same, and for its reply subject too.
   const SubjectEntry* Check(Session& from, proto::Record record);
-  const SubjectEntry* Match(std::string_view subject) {
+  [[gnu::always_inline]] const SubjectEntry* Match(std::string_view subject) {
     SubjectEntry* entry = shard_.subjects.Find(subject);
     if (entry != nullptr && !shard_.followers.IsCurrent(*entry)) Rematch(*entry);
     return entry;
@@ -165,11 +166,16 @@ class Router {
   size_t RouteBatch(Session& from, const SubjectEntry* leader, core::Unread& unread);
   // Those with any subscriptions. Only the log gets them in one piece.
   size_t RouteMixed(Session& from, uint32_t log, core::Unread& unread);
+  // Null if a message on `subject` needs a decision of its own.
+  const SubjectEntry* MatchPlain(const Session& from, std::string_view subject);
   void Log(Session& from, const RecordBatch& batch, size_t head_bytes, core::Unread& unread);
 
   // router_large.cc. As in router_publish.cc, false means that the publisher waits or has failed.
   bool RouteFragment(Session& from, core::Unread& unread);
   bool RouteDescriptor(Session& from, const proto::Described& described);
+  // Rights are judged before a payload takes memory, and again once it is whole.
+  enum class Verdict { kRoute, kDrop, kHalt };
+  Verdict Judge(Session& from, proto::Record head);
   bool MustWaitForLarge(Session& from, proto::Record head);  // True also if it has failed.
   bool RouteLarge(Session& from, const core::Blob& blob);
   // For a message that is in no frame, by way of the store if that takes it.
@@ -195,10 +201,6 @@ class Router {
     return plain || PermitRequestOrAnswer(from, record);
   }
   bool PermitRequestOrAnswer(Session& from, proto::Record record);
-  // For a record that cannot be tried again once it is let go of.
-  bool HaltsAt(Session& from, proto::Record record) {
-    return record.type() == proto::RecordType::kMessage && !Permit(from, record) && from.halted();
-  }
   bool NeedsSeal(const Session& from, proto::Record record) const {
     return !record.reply().empty() && shard_.limits.replies != nullptr &&
            shard_.limits.replies->NeedsSeal(from.tag, record.reply());
@@ -239,6 +241,7 @@ class Router {
   // broker itself.
   std::unique_ptr<Session> departed_publisher_;
   uint64_t receipt_ns_ = 0;  // Of the frame that is being read.
+  uint64_t last_publisher_ = 0;
 
   std::deque<Session*> waiting_;  // Publishers with parked frames, in turn.
   std::vector<Session*> owed_;    // An acknowledgement that nobody is in a hurry for.
@@ -254,6 +257,8 @@ class Router {
   bool uncached_sealed_ = false;  // Its matches are those of its subject without the seal.
   std::string request_copy_;      // Scratch, as is the next.
   std::string answer_copy_;
+  bool in_lull_ = false;  // The last turn had nothing to do, and this one has had no frame.
+  bool hurries_ = false;  // The frame being read is one message, and ends a lull.
   bool accepting_ = true;
   bool routing_ = true;
 

@@ -8,14 +8,35 @@
 namespace xrcbus::broker {
 namespace {
 
-// `rest` has at least a record's header.
-bool IsPlainMessage(std::string_view rest, size_t largest) {
+// Whether `rest` starts with a whole message that asks for no answer.
+[[gnu::always_inline]] inline bool StartsWithPlainMessage(std::string_view rest, size_t largest) {
   const proto::Record record(rest.data());
-  return record.size() <= std::min(rest.size(), largest) && record.consistent() &&
+  return rest.size() >= proto::kRecordHeaderSize &&
+         record.size() <= std::min(rest.size(), largest) && record.consistent() &&
          record.type() == proto::RecordType::kMessage && record.reply().empty();
 }
 
+// How many records in a row, up to `most`, are like the one that starts `rest` in all but their
+// payloads' bytes, and start within `room` of it. They pass every test that it does.
+size_t CountAlike(std::string_view rest, size_t room, size_t most) {
+  const size_t size = proto::Record(rest.data()).size();
+  const std::string_view head(rest.data(), proto::Record(rest.data()).head_size());
+  const size_t end = std::min(room, rest.size() - size + 1);
+  size_t count = 1;
+  for (size_t at = size; at < end && count < most; at += size, ++count) {
+    if (!proto::SameBytes({rest.data() + at, head.size()}, head)) break;
+  }
+  return count;
+}
+
 }  // namespace
+
+[[gnu::always_inline]] inline const SubjectEntry* Router::MatchPlain(const Session& from,
+                                                                     std::string_view subject) {
+  if (from.restricted && !from.info.user->MayPublish(subject)) return nullptr;
+  const SubjectEntry* const entry = Match(subject);
+  return entry != nullptr && shard_.subjects.IsUncached(*entry) ? nullptr : entry;
+}
 
 bool Router::RouteTogether(Session& from, core::Unread& unread) {
   // After a shorter batch, neighbours are unlikely to have the same subscribers.
@@ -51,23 +72,25 @@ size_t Router::RouteBatch(Session& from, const SubjectEntry* leader, core::Unrea
   std::string_view subject;  // Of the last message, and known to belong.
   for (std::string_view rest = unread.body; batch.bytes() < room.bytes &&
                                             batch.count() < room.count &&
-                                            rest.size() >= proto::kRecordHeaderSize;) {
+                                            StartsWithPlainMessage(rest, largest);) {
     const proto::Record record(rest.data());
-    const size_t size = record.size();
-    if (!IsPlainMessage(rest, largest) || (group != nullptr && KeyOf(record) != 0)) break;
-    if (batch.count() == 0 || !proto::SameBytes(record.subject(), subject)) {
+    if (group != nullptr && KeyOf(record) != 0) break;
+    size_t count = 1;
+    if (batch.count() > 0 && proto::SameBytes(record.subject(), subject)) {
+      count = CountAlike(rest, room.bytes - batch.bytes(), room.count - batch.count());
+    } else {
       subject = record.subject();
-      if (from.restricted && !from.info.user->MayPublish(subject)) break;
-      const SubjectEntry* entry = Match(subject);
-      if (entry == nullptr || shard_.subjects.IsUncached(*entry) ||
+      const SubjectEntry* entry = MatchPlain(from, subject);
+      if (entry == nullptr ||
           (entry != leader && (entry->matches != leader->matches || entry->log != leader->log)) ||
           (group != nullptr && group->Shuns(record)))
         break;
     }
-    shard_.subjects.SetLast(record, batch.position(batch.count()), time_ns);
-    head_bytes += record.head_size();
-    batch.Add(size);
-    rest.remove_prefix(size);
+    head_bytes += count * record.head_size();
+    rest.remove_prefix(count * record.size());
+    batch.Add(record.size(), count);
+    const size_t last = batch.count() - 1;
+    shard_.subjects.SetLast(batch.record(last), batch.position(last), time_ns);
   }
   if (batch.count() == 0) return 0;
 
@@ -96,16 +119,11 @@ size_t Router::RouteMixed(Session& from, uint32_t log, core::Unread& unread) {
   RecordBatch batch(unread.body.data(), shard_.log.next());
   size_t head_bytes = 0;
   size_t work = 0;
-  for (std::string_view rest = unread.body; work < kMostWork &&
-                                            rest.size() >= proto::kRecordHeaderSize &&
-                                            IsPlainMessage(rest, largest);) {
+  for (std::string_view rest = unread.body;
+       work < kMostWork && StartsWithPlainMessage(rest, largest);) {
     const proto::Record record(rest.data());
-    if (from.restricted && !from.info.user->MayPublish(record.subject())) break;
-    const SubjectEntry* const entry = Match(record.subject());
-    if (entry == nullptr || shard_.subjects.IsUncached(*entry) || entry->log != log ||
-        !AllHaveRoom(*entry)) {
-      break;
-    }
+    const SubjectEntry* const entry = MatchPlain(from, record.subject());
+    if (entry == nullptr || entry->log != log || !AllHaveRoom(*entry)) break;
     const Routed message = {record, no_blob, batch.position(batch.count()), time_ns};
     for (Follower* follower : entry->matches) AsSubscription(follower).Deliver(message, 0);
     shard_.subjects.SetLast(record, message.position, time_ns);

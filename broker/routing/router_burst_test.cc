@@ -1,4 +1,4 @@
-// Frames that arrive full, and that subscribers therefore share.
+// Frames that arrive full, and that subscribers therefore share; and those that arrive alone.
 
 #include <gtest/gtest.h>
 
@@ -109,6 +109,55 @@ TEST_F(Routing, TheDefaultLimitStretchesToAFewLargeMessagesAndAChosenOneDoesNot)
   EXPECT_EQ(other_.waiting(2), 1);
   EXPECT_EQ(third.waiting(3), 1);
   EXPECT_EQ(reader_.Handle(1).size(), 6);
+}
+
+TEST_F(FullFrames, OfEqualSizesEachGoByTheirOwnSubject_UpToTheLimit_AndLeaveTheLastValue) {
+  constexpr size_t kLimit = 10;
+  const std::string prefix(40, 'x');
+  const size_t size = proto::MessageParts{.subject = prefix + "a", .payload = "100"}.size();
+  FakeClient& full = rig_.Connect();
+  reader_.Subscribe({.id = 1, .pattern = prefix + "b"});
+  full.Subscribe({.id = 2, .pattern = prefix + "a", .policy = Policy::kDrop}, kLimit * size);
+  std::map<char, Events> events;
+  for (int i = 100; i < 200; ++i) {
+    const std::string subject = prefix + (i / 25 % 2 == 0 ? "a" : "b");
+    writer_.Queue({.subject = subject, .payload = std::to_string(i)});
+    events[subject.back()].push_back(absl::StrCat(subject, "=", i));
+  }
+  writer_.Publish("c", "");
+  EXPECT_EQ(reader_.Handle(1), events['b']);
+  events['a'].resize(kLimit);
+  events['a'].emplace_back("gap 40");
+  EXPECT_EQ(full.Handle(2), events['a']);
+  reader_.Subscribe({.id = 3, .pattern = "*", .from = From::kLast});
+  EXPECT_EQ(reader_.Handle(3), (Events{prefix + "a=174", prefix + "b=199", "c="}));
+}
+
+TEST(LoneFrames, OnlyTheOneThatEndsALullGoesBeforeTheTurnEnds_AndAllAreRetained) {
+  RouterRig rig;
+  FakeClient& reader = rig.Connect();
+  reader.Subscribe({.id = 1, .pattern = "a", .notices = true});
+  std::vector<FakeClient*> writers = {&rig.Connect(), &rig.Connect(), &rig.Connect()};
+  std::vector<size_t> sent;
+  const auto give = [&](FakeClient& writer) {
+    RouterRig::wall_ns += 10;
+    writer.frame_flags = 0;
+    writer.Queue({.subject = "a", .payload = std::to_string(sent.size())});
+    writer.Exchange();
+    sent.push_back(reader.untaken_frames());
+  };
+  give(*writers[0]);
+  give(*writers[1]);
+  rig.router.Flush();
+  give(*writers[2]);
+  EXPECT_EQ(sent, (std::vector<size_t>{1, 1, 2}));
+
+  FakeClient& late = rig.Connect();
+  late.Subscribe({.id = 1, .pattern = "a", .from = From::kStart, .notices = true});
+  EXPECT_EQ(reader.Handle(1), (Events{"a=0", "a=1", "a=2"}));
+  EXPECT_EQ(late.Handle(1), (Events{"a=0", "a=1", "a=2", "caught up"}));
+  EXPECT_EQ(reader.times, (std::vector<uint64_t>{11, 21, 31}));
+  EXPECT_EQ(late.times, reader.times);
 }
 
 }  // namespace

@@ -9,9 +9,15 @@
 
 namespace xrcbus::broker {
 
+Router::Verdict Router::Judge(Session& from, proto::Record head) {
+  if (head.type() != proto::RecordType::kMessage) return Verdict::kDrop;
+  if (Permit(from, head)) return Verdict::kRoute;
+  return from.halted() ? Verdict::kHalt : Verdict::kDrop;
+}
+
 bool Router::MustWaitForLarge(Session& from, proto::Record head) {
-  if (head.type() != proto::RecordType::kMessage) return false;
-  if (!Permit(from, head)) return from.halted();
+  if (const Verdict verdict = Judge(from, head); verdict != Verdict::kRoute)
+    return verdict == Verdict::kHalt;
   const SubjectEntry* entry = Check(from, head);
   return entry == nullptr ||
          (commits_ != nullptr &&
@@ -22,8 +28,6 @@ bool Router::MustWaitForLarge(Session& from, proto::Record head) {
 
 bool Router::RouteLarge(Session& from, const core::Blob& blob) {
   const proto::Record record(blob.get());
-  if (record.type() != proto::RecordType::kMessage) return true;
-  if (!Permit(from, record)) return !from.halted();
   return NeedsSeal(from, record) ? RouteRequest(from, record, true, 0)
                                  : RouteApart(from, record, blob);
 }
@@ -54,29 +58,33 @@ bool Router::RouteFragment(Session& from, core::Unread& unread) {
     from.Fail(core::Cannot("read a large message back from the spool", upload.error()));
   if (waits) return false;
   const core::Blob blob = upload.Finish();
-  if (HaltsAt(from, proto::Record(blob.get()))) return false;
+  const Verdict verdict = Judge(from, proto::Record(blob.get()));
+  if (verdict == Verdict::kHalt) return false;
   from.upload.reset();
-  return RouteLarge(from, blob);
+  return verdict == Verdict::kDrop || RouteLarge(from, blob);
 }
 
 bool Router::RouteDescriptor(Session& from, const proto::Described& described) {
   if (from.upload != nullptr) return FailAsMalformed(from);
   const proto::Record head = described.record();
-  // Anything else is a claim that was given up, and is not worth reading.
-  if (head.type() == proto::RecordType::kMessage && from.download == nullptr) {
+  if (head.type() != proto::RecordType::kMessage) {  // A claim that was given up is not read.
+    from.confirmation.offset += head.size();
+    return true;
+  }
+  if (from.download == nullptr) {
     if (MustWaitForLarge(from, head)) return false;
     from.download = Download::Start(shard_, *from.route().one_sided, described);
     if (from.download == nullptr) shard_.RetryBy(shard_.now + Upload::kRetry);
     return false;
   }
-  const core::Blob blob = from.download != nullptr ? from.download->record() : nullptr;
-  if (from.download != nullptr && (blob == nullptr || HaltsAt(from, proto::Record(blob.get()))))
-    return false;
+  const core::Blob blob = from.download->record();
+  if (blob == nullptr) return false;
+  const Verdict verdict = Judge(from, proto::Record(blob.get()));
+  if (verdict == Verdict::kHalt) return false;
   from.download.reset();
   from.confirmation.offset += head.size();
-  if (blob == nullptr || RouteLarge(from, blob)) return true;
-  from.confirmation.offset -=
-      head.size();  // Its rights have gone meanwhile, and it is tried again.
+  if (verdict == Verdict::kDrop || RouteLarge(from, blob)) return true;
+  from.confirmation.offset -= head.size();
   return false;
 }
 

@@ -24,7 +24,8 @@ bool Router::FailAsMalformed(Session& from) const {
 }
 
 bool Router::RouteFrame(Session& from, core::Unread& unread) {
-  ReadWallClock(unread.body.size());
+  // Reading the clock waits for the frame's bytes to arrive, so a hurried one does it last.
+  if (!hurries_) ReadWallClock(unread.body.size());
   work_ += 1 + unread.body.size() / 64;
   bool finished = false;
   if (unread.describes) [[unlikely]] {
@@ -77,7 +78,7 @@ bool Router::RouteRecords(Session& from, core::Unread& unread) {
         if (admission == Admission::kWait) return false;
         if (admission == Admission::kTaken) continue;
       }
-      if (RouteTogether(from, unread)) continue;
+      if (!hurries_ && RouteTogether(from, unread)) continue;
       if (!RouteMessage(from, record, nullptr)) return false;
     } else if (record.type() == proto::RecordType::kOnlyGroups && from.info.in_process) {
       from.only_groups = record.payload();
@@ -132,6 +133,8 @@ const SubjectEntry* Router::Check(Session& from, proto::Record record) {
   } else {
     taken = Distribute(from, entry, message);
   }
+  // Nothing is likely to join it, so it need not wait until it has been retained.
+  if (hurries_) Send();
   uint8_t request = record.flags() & proto::kWantsResponder;
   if (request != 0 && !taken && from.attached() && !record.reply().empty()) {
     from.route().no_responders(record);
@@ -161,6 +164,7 @@ bool Router::RouteMessage(Session& from, proto::Record record, const core::Blob&
   // A message goes to all or to none yet, so that every subscriber sees one order.
   const bool simple = !from.info.no_echo && AllHaveRoom(*entry);
   if (!simple && blob == nullptr && MustWait(from, *entry, record)) return false;
+  if (hurries_) ReadWallClock(0);
   Dispatch(from, *entry, record, blob, simple);
   return true;
 }

@@ -115,6 +115,7 @@ class FakeClient : public core::Link {
   }
 
   size_t waiting(uint32_t id) { return waiting_[id].size(); }
+  size_t untaken_frames() const { return arrived_.size(); }
   uint64_t published() { return session().traffic.published; }
 
   // Moves frames both ways. False if there were none.
@@ -127,7 +128,7 @@ class FakeClient : public core::Link {
     }
     Upstream upstream(*this);
     for (; out_.next() < std::min(out_.sendable_end(), send_below); moved = true) {
-      out_.SendNext(upstream, {.flags = proto::kAckWanted});
+      out_.SendNext(upstream, {.flags = frame_flags});
     }
     return moved;
   }
@@ -140,6 +141,7 @@ class FakeClient : public core::Link {
   }
   void Post() override {}
 
+  uint8_t frame_flags = proto::kAckWanted;
   uint64_t send_below = kAll;   // Frames from this one on stay with the client.
   bool loses_frames = false;    // Those that are sent to it.
   bool frozen = false;          // It takes no frames, and so acknowledges none.

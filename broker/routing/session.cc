@@ -91,7 +91,7 @@ void Session::WhenFlowing(std::function<void()> callback) {
   }
 }
 
-void Session::Fail(absl::Status reason) {
+[[gnu::noinline]] void Session::Fail(absl::Status reason) {
   if (!std::exchange(failed_, true) && attached()) route_->fail(std::move(reason));
 }
 
@@ -111,7 +111,7 @@ void Session::SetUser(std::shared_ptr<const User> user) {
   info.user = std::move(user);
 }
 
-void Session::OnHeader(const proto::FrameHeader& header) {
+[[gnu::flatten]] void Session::OnHeader(const proto::FrameHeader& header) {
   const bool had_room = room() > 0;
   if (!out.Credit(header.ack, header.window)) {
     return Fail(absl::InvalidArgumentError("a frame acknowledges what was never sent"));
@@ -231,6 +231,14 @@ void Session::Told() {
   if (in.ack() == in.next()) ack_wanted_ = false;
 }
 
+// A publisher of large messages sleeps while it waits, so one acknowledgement should wake it for
+// several. These many last until it has sent more.
+bool Session::HasPayloadsToRead() const {
+  constexpr size_t kEnough = 3;
+  return parked_.size() >= kEnough && parked_[0].unread.describes &&
+         parked_[kEnough - 1].unread.describes;
+}
+
 bool Session::IsNextFragment(const proto::FrameHeader& header) const {
   return (header.flags & proto::kContinues) != 0 && header.sequence == in.next();
 }
@@ -250,7 +258,7 @@ std::optional<std::string> Session::Unrouted() const {
   return bytes;
 }
 
-bool Session::Stage() {
+[[gnu::flatten]] bool Session::Stage() {
   last_copy_position_ = 0;
   if (!attached()) return true;
   bool fits = true;
@@ -265,7 +273,7 @@ bool Session::Stage() {
   }
   // A data frame has no room for a confirmation, so one follows an acknowledgement that rode on it.
   if (credit_due_ || self_blocked_due_ || (confirmation.has_news() && !in.has_news()) ||
-      (in.has_news() && (ack_wanted_ || in.has_urgent_news()))) {
+      (in.has_news() && (ack_wanted_ || (in.has_urgent_news() && !HasPayloadsToRead())))) {
     proto::FrameHeader header = Header(proto::FrameKind::kCredit);
     if (self_blocked_due_) header.flags = proto::kSelfBlocked;
     in.Stamp(header);

@@ -190,6 +190,7 @@ class Session final : public Task {
   void MarkDirty();
   void Free(const Parked& parked);
   proto::FrameHeader Header(proto::FrameKind kind) const;
+  bool HasPayloadsToRead() const;
   void Told();
   void Acknowledge();
 

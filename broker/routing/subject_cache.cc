@@ -41,8 +41,11 @@ void SubjectCache::Prefetch(std::string_view records) {
   while (records.size() >= proto::kRecordHeaderSize) {
     const proto::Record record(records.data());
     if (record.size() > records.size() || !record.consistent()) break;
-    index_.prefetch(
-        ahead_.emplace_back(Ahead{KeyOf(record.subject()).hash, record.subject().data()}));
+    // Field by field: a copy of a whole one that was just made would stall on reading it back.
+    Ahead& ahead = ahead_.emplace_back();
+    ahead.hash = KeyOf(record.subject()).hash;
+    ahead.subject = record.subject().data();
+    index_.prefetch(ahead);
     records.remove_prefix(record.size());
   }
   for (Ahead& ahead : ahead_) {
@@ -74,10 +77,14 @@ inline SubjectEntry* SubjectCache::Foreseen(std::string_view subject) {
   return nullptr;
 }
 
-SubjectEntry* SubjectCache::Switch(std::string_view subject) {
+[[gnu::flatten]] SubjectEntry* SubjectCache::Switch(std::string_view subject) {
   if (pending_position_ != 0) Store(nullptr);
   ++switches_;
-  if (SubjectEntry* const entry = Foreseen(subject)) return current_ = entry;
+  SubjectEntry* const entry = Foreseen(subject);
+  return entry != nullptr ? current_ = entry : LookUp(subject);
+}
+
+[[gnu::noinline]] SubjectEntry* SubjectCache::LookUp(std::string_view subject) {
   const Key key = KeyOf(subject);
   if (const auto found = index_.find(key); found != index_.end())
     return current_ = found->entry.get();
@@ -100,7 +107,7 @@ void SubjectCache::Store(const core::Blob& blob) {
   if (current_->last.memory() != before || current_->by_size != nullptr) Recharge(*current_);
 }
 
-void SubjectCache::Recharge(SubjectEntry& entry) {
+[[gnu::noinline]] void SubjectCache::Recharge(SubjectEntry& entry) {
   if (&entry == &uncached_) return;
   const size_t text = entry.subject.capacity() > 15 ? entry.subject.capacity() + 1 : 0;
   bytes_ -= entry.charged;

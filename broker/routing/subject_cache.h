@@ -46,7 +46,7 @@ class SubjectCache {
   explicit SubjectCache(size_t limit) : limit_(limit) {}
 
   // Null if `subject` is not valid. The entry stays until the next Settle.
-  SubjectEntry* Find(std::string_view subject) {
+  [[gnu::always_inline]] SubjectEntry* Find(std::string_view subject) {
     return current_ != nullptr && proto::SameBytes(current_->subject, subject) ? current_
                                                                                : Switch(subject);
   }
@@ -138,6 +138,7 @@ class SubjectCache {
   SubjectEntry* Foreseen(std::string_view subject);
   static Key KeyOf(std::string_view subject);
   SubjectEntry* Switch(std::string_view subject);
+  SubjectEntry* LookUp(std::string_view subject);
   void Store(const core::Blob& blob);
   void Evict();
   SubjectEntry& NextToGo();

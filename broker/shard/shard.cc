@@ -62,7 +62,7 @@ void Shard::Run() {
     ReadClock();
     if (now_ >= tick_at_ || draining_) Tick();
     // Only messages are worth spinning for: an idle client's heartbeat has nothing behind it.
-    if (std::exchange(had_frames_, false)) spin.Start(now_);
+    if (std::exchange(had_frames_, false)) spin.Start(now_, router_.last_publisher());
     if (idle) spin.over(now_) ? Sleep() : spin.GiveWay(now_);
   }
 }

@@ -23,10 +23,12 @@ class RecordBatch {
     offsets_[0] = 0;
   }
 
-  // The records must lie within one frame.
-  void Add(size_t size) {
-    offsets_[count_ + 1] = static_cast<uint16_t>(offsets_[count_] + size);
-    ++count_;
+  // Adds `count` records of one size. They must lie within one frame.
+  void Add(size_t size, size_t count = 1) {
+    size_t offset = bytes();
+    for (size_t i = count_ + 1; i <= count_ + count; ++i)
+      offsets_[i] = static_cast<uint16_t>(offset += size);
+    count_ += count;
   }
 
   size_t count() const { return count_; }

@@ -42,16 +42,10 @@ size_t LastWhere(size_t size, Holds holds) {
 
 }  // namespace
 
-void RecordLog::SetTime(uint64_t time_ns) {
-  if (time_ns <= time_ns_) return;
-  const bool unused = last_time_ns_ != time_ns_;
-  time_ns_ = time_ns;
-  const proto::RecordHeader notice = proto::Notice(proto::RecordType::kTime, 0, time_ns);
-  if (unused && room_ > 0) {  // The segment ends with a time that no message has.
-    proto::Write(write_ - sizeof notice, notice);
-  } else if (room_ > sizeof notice) {
-    proto::Write(write_, notice);
-    Wrote(sizeof notice);
+void RecordLog::WriteTime() {
+  if (room_ > proto::kRecordHeaderSize) {
+    proto::Write(write_, proto::Notice(proto::RecordType::kTime, 0, time_ns_));
+    Wrote(proto::kRecordHeaderSize);
   } else {
     room_ = 0;  // The next segment has the time.
   }
@@ -80,6 +74,7 @@ void RecordLog::AppendInNewSegment(proto::Record record, const core::Blob& blob,
 
 void RecordLog::Append(const RecordBatch& batch) {
   XRCBUS_CHECK(batch.position(0) == next_);
+  if (time_ns_ != last_time_ns_) WriteTime();
   for (size_t first = 0; first < batch.count();) {
     const size_t end = batch.Fit(first, room_);
     if (end == first) {

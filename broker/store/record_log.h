@@ -23,7 +23,7 @@ class RecordLog {
 
   // The time of the messages that are appended from now on. It never goes back.
   uint64_t time_ns() const { return time_ns_; }
-  void SetTime(uint64_t time_ns);
+  void SetTime(uint64_t time_ns) { time_ns_ = std::max(time_ns_, time_ns); }
 
   // The position of the newest message, and that of the next. Only a leap leaves any between them.
   uint64_t last() const { return last_; }
@@ -34,6 +34,7 @@ class RecordLog {
   }
   void Append(proto::Record record, const core::Blob& blob, Audience audience = {}) {
     const size_t size = record.size();
+    if (time_ns_ != last_time_ns_) WriteTime();
     if (size > room_ || blob != nullptr) return AppendInNewSegment(record, blob, audience);
     proto::CopyBytes(write_, record.bytes());
     Stamp(write_, audience);
@@ -81,6 +82,7 @@ class RecordLog {
     __builtin_prefetch(write_ + std::min<size_t>(room_, 192), 1);
     __builtin_prefetch(write_ + std::min<size_t>(room_, 256), 1);
   }
+  void WriteTime();
   void AppendInNewSegment(proto::Record record, const core::Blob& blob, Audience audience);
   size_t IndexAfter(uint64_t position) const;
   RecordRun Run(size_t index) const;

@@ -19,10 +19,7 @@ class StoredRecord {
     large_ = message.blob;
     if (large_ != nullptr) return;
     const uint32_t size = message.record.size();
-    if (size > capacity_ || capacity_ > 2 * size + 256) {
-      capacity_ = (size + 31) & ~31U;
-      small_ = std::make_unique_for_overwrite<char[]>(capacity_);
-    }
+    if (size > capacity_ || capacity_ > 2 * size + 256) Reallocate(size);
     proto::CopyBytes(small_.get(), message.record.bytes());
   }
 
@@ -35,6 +32,11 @@ class StoredRecord {
   size_t memory() const { return capacity_ + (large_ ? record().size() : 0); }
 
  private:
+  [[gnu::noinline]] void Reallocate(uint32_t size) {
+    capacity_ = (size + 31) & ~31U;
+    small_ = std::make_unique_for_overwrite<char[]>(capacity_);
+  }
+
   uint64_t position_ = 0;
   uint64_t time_ns_ = 0;
   std::unique_ptr<char[]> small_;

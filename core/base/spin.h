@@ -8,12 +8,36 @@
 #define XRCBUS_CORE_BASE_SPIN_H_
 
 #include <algorithm>
+#include <array>
 #include <chrono>
+#include <cstdint>
 #include <thread>
 
 #include "core/base/clock.h"
 
 namespace xrcbus::core {
+
+// Whether a thread that shares its core with another spinning one should poll for a moment before
+// it yields. That pays when the next message comes from another core, and is lost time when it
+// needs this one. Which it is tends to follow from the wait's cause, so that is learned for each.
+class Patience {
+ public:
+  // One in this many waits that would yield at once tries patience again.
+  static constexpr uint32_t kTrialEvery = 61;
+
+  // Whether a wait that begins now is to be patient.
+  bool Begin(uint64_t cause, bool shares_core) {
+    cause_ = cause % pays_.size();
+    return !shares_core || pays_[cause_] || ++hasty_waits_ % kTrialEvery == 0;
+  }
+  // After each turn of it that found nothing.
+  void Note(bool keeps_core) { pays_[cause_] = keeps_core; }
+
+ private:
+  std::array<bool, 16> pays_ = {};  // The last such wait ended without a yield.
+  size_t cause_ = 0;
+  uint32_t hasty_waits_ = 0;
+};
 
 class Spin {
  public:
@@ -26,12 +50,13 @@ class Spin {
     if (length == Duration::max()) yield_from_ = end_ = kNever;
   }
 
-  void Start(Time now) {
+  // `cause` is any number that tells kinds of wait apart, such as whose message came before it.
+  void Start(Time now, uint64_t cause = 0) {
     if (end_ == kNever) return;
     const bool was_long = (waited_until_ - started_) / 4 > length_;
     long_waits_ = std::clamp(long_waits_ + (was_long ? 1 : -2), 0, kFutile + 2);
     started_ = now;
-    yield_from_ = shares_core_ ? now : now + kUninterrupted;
+    yield_from_ = patience_.Begin(cause, shares_core_) ? now + kUninterrupted : now;
     end_ = long_waits_ >= kFutile ? now : After(now, length_);
   }
 
@@ -50,6 +75,7 @@ class Spin {
   // After a turn that found nothing. With more busy threads than cores, the one that would bring
   // the next message may be waiting for this core.
   void GiveWay(Time now) {
+    patience_.Note(now < yield_from_);
     if (now < yield_from_) return;
     std::this_thread::yield();
     waited_until_ = Now();
@@ -62,8 +88,7 @@ class Spin {
   static constexpr Duration kUninterrupted = std::chrono::microseconds(2);
 
   // A yield that takes between these gave the core to a thread that soon gave it back, as another
-  // spinning one does. The next message is likely to need that thread too, so waiting for it first
-  // is futile. A thread that keeps the core for its whole time slice gets no such favour.
+  // spinning one does. A thread that keeps the core for its whole time slice gets no such favour.
   static constexpr Duration kLongestEmptyYield = std::chrono::nanoseconds(700);
   static constexpr Duration kLongestTurn = std::chrono::microseconds(30);
 
@@ -78,6 +103,7 @@ class Spin {
   Time waited_until_;
   int long_waits_ = 0;
   bool shares_core_ = false;  // By the last yield.
+  Patience patience_;
 };
 
 }  // namespace xrcbus::core

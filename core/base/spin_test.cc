@@ -54,5 +54,26 @@ TEST_F(SpinTest, OneWithNoEndNeverLearnsToSleep) {
   for (int i = 0; i < 100; ++i) EXPECT_TRUE(Wait(endless, 1'000'000)) << i;
 }
 
+TEST(PatienceTest, OnASharedCoreIsLearnedForEachCause) {
+  constexpr uint64_t kAnsweredFromAfar = 1;
+  constexpr uint64_t kNeedsThisCore = 2;
+  Patience patience;
+  const auto patient_waits = [&](uint64_t cause, bool pays) {
+    uint32_t patient = 0;
+    for (uint32_t i = 0; i < Patience::kTrialEvery; ++i) {
+      const bool waits = patience.Begin(cause, true);
+      patience.Note(waits);
+      if (!pays) patience.Note(false);
+      patient += waits ? 1 : 0;
+    }
+    return patient;
+  };
+  EXPECT_EQ(patient_waits(kAnsweredFromAfar, true), 1);
+  EXPECT_EQ(patient_waits(kNeedsThisCore, false), 1);
+  EXPECT_EQ(patient_waits(kAnsweredFromAfar, true), Patience::kTrialEvery);
+  EXPECT_EQ(patient_waits(kAnsweredFromAfar, false), 1);
+  EXPECT_TRUE(patience.Begin(kNeedsThisCore, false));
+}
+
 }  // namespace
 }  // namespace xrcbus::core

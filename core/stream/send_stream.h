@@ -27,7 +27,7 @@ class SendStream {
  public:
   // More credit than this is not used, so that a peer cannot make queues on the way grow.
   static constexpr uint32_t kMaxWindow = 512;
-  static constexpr size_t kMostExposed = 4;  // Records, at a time.
+  static constexpr size_t kMostExposed = 8;  // Records, at a time.
 
   struct Frame {
     char* body = nullptr;  // Its owner gives it to Open, and has it back from Credit or Clear.

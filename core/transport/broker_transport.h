@@ -64,7 +64,8 @@ class StreamEnd {
  public:
   virtual ~StreamEnd() = default;
 
-  // A data or credit frame with this connection's epoch and this shard's number.
+  // A data or credit frame with this connection's epoch and this shard's number. It may send on any
+  // of the shard's links before it returns.
   virtual void OnFrame(const proto::Frame& frame) = 0;
   // A transfer of the Binding's `one_sided` has changed its state.
   virtual void OnTransfer() {}

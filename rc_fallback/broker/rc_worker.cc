@@ -104,9 +104,10 @@ bool RcWorker::OnReceive(ShardQueues& queues, const ibv_wc& completion) {
   }
   core::ReceivePool& pool = queues.receives != nullptr ? *queues.receives : *peer->pair->receives;
   const std::string_view bytes = pool.Bytes(completion);
-  const bool is_report = peer->link.OnReceive(bytes);
+  const bool is_report = peer->link.TakeReport(bytes);
   const bool was_data = !is_report && OnFrame(*peer, bytes);
   pool.Release(completion.wr_id);
+  if (!is_report) peer->link.CountReceive();
   if (peer->link.has_backlog()) peers_.MarkBusy(*peer);
   return was_data;
 }
