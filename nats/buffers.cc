@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "core/base/check.h"
+#include "proto/bytes.h"
 
 namespace xrcbus::nats {
 namespace {
@@ -40,7 +41,7 @@ void InputBuffer::Trim() {
 
 void InputBuffer::Reallocate(size_t capacity) {
   core::MemoryBlock block(account_, capacity);
-  std::ranges::copy(bytes(), block.data());
+  proto::CopyBytes(block.data(), bytes());
   block_ = std::move(block);
   end_ -= begin_;
   begin_ = 0;
@@ -50,7 +51,7 @@ void OutputBuffer::Append(std::string_view operation) {
   if (unfinished()) {
     deferred_.append(operation);
   } else {
-    Commit(std::ranges::copy(operation, Reserve(operation.size())).out);
+    Commit(proto::CopyBytes(Reserve(operation.size()), operation));
   }
 }
 

@@ -74,8 +74,7 @@ void Connection::Discard() {
 }
 
 absl::Status Connection::Forward(broker::LocalClient& client, const Op& op, std::string_view reply,
-                                 uint8_t flags,
-                                 std::optional<std::span<const std::string_view>> only_groups) {
+                                 uint8_t flags, const broker::OnlyGroups& only_groups) {
   if (op.kind == Op::Kind::kMessage) {
     absl::Status status =
         client.Publish({op.subject, reply, op.headers, op.payload, flags}, only_groups);

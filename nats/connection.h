@@ -75,8 +75,7 @@ class Connection : public core::EventLoop::Task, protected broker::LocalClient::
   // Passes a kMessage, kHead, kPart or kLastPart to the broker. The parts of a message whose head
   // was refused are dropped.
   absl::Status Forward(broker::LocalClient& client, const Op& op, std::string_view reply,
-                       uint8_t flags,
-                       std::optional<std::span<const std::string_view>> only_groups = std::nullopt);
+                       uint8_t flags, const broker::OnlyGroups& only_groups = std::nullopt);
   // Whether `op` is the rest of a message that was refused.
   bool Refused(const Op& op) const {
     return !forwarding_ && (op.kind == Op::Kind::kPart || op.kind == Op::Kind::kLastPart);

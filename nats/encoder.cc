@@ -4,6 +4,7 @@
 #include <charconv>
 
 #include "absl/strings/escaping.h"
+#include "core/base/subject.h"
 #include "core/base/text.h"
 
 namespace xrcbus::nats {
@@ -15,9 +16,8 @@ constexpr size_t kLongestNumber = 20;
 constexpr size_t kFraming = 64;
 
 bool IsWord(std::string_view text) {
-  return !text.empty() && std::ranges::none_of(text, [](char c) {
-    return c <= ' ' && (c == ' ' || c == '\t' || c == '\r' || c == '\n');
-  });
+  const auto is_space = [](char c) { return c == ' ' || c == '\t' || c == '\r' || c == '\n'; };
+  return core::IsPlainSubject(text) || (!text.empty() && std::ranges::none_of(text, is_space));
 }
 
 // What a message's line says.
@@ -112,8 +112,8 @@ bool WriteLeafMessage(const proto::MessageParts& message, std::span<const std::s
   return WriteBody(LeafLine(HeadOf(message), queues, body, out), message, out);
 }
 
-bool MessageWriter::Begin(std::string_view piece, const Subjects& subjects, bool with_headers,
-                          std::string_view sid) {
+[[gnu::flatten]] bool MessageWriter::Begin(std::string_view piece, const Subjects& subjects,
+                                           bool with_headers, std::string_view sid) {
   const proto::Record record(piece.data());
   if (record.size() == piece.size()) {
     return WriteMessage(PartsOf(record, subjects, with_headers), sid, out_);

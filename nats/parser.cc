@@ -118,7 +118,7 @@ std::string_view TakeWord(std::string_view& rest) {
   return word;
 }
 
-bool Parser::Next(std::string_view input, Op& op) const {
+[[gnu::flatten]] bool Parser::Next(std::string_view input, Op& op) const {
   if (input.empty()) return Incomplete(1, op);
   if (state_ == State::kStranger && Upper(input[0]) != 'C') {
     return Invalid(kAuthorizationViolation, op);

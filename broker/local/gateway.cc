@@ -19,14 +19,12 @@ class ClientHandle final : public LocalClient {
   explicit ClientHandle(LocalSession& session) : session_(session) {}
   ~ClientHandle() override { session_.Abandon(); }
 
-  absl::Status Publish(const proto::MessageParts& message,
-                       std::optional<std::span<const std::string_view>> only_groups) override {
+  absl::Status Publish(const proto::MessageParts& message, const OnlyGroups& only_groups) override {
     return session_.Publish(message, only_groups);
   }
   bool congested() const override { return session_.congested(); }
   absl::Status BeginPublish(const proto::MessageParts& head, size_t headers_size,
-                            size_t payload_size,
-                            std::optional<std::span<const std::string_view>> only_groups) override {
+                            size_t payload_size, const OnlyGroups& only_groups) override {
     return session_.BeginPublish(head, headers_size, payload_size, only_groups);
   }
   void ContinuePublish(std::string_view piece) override { session_.ContinuePublish(piece); }

@@ -1,13 +1,12 @@
 #include "broker/local/inbound_frames.h"
 
-#include <algorithm>
 #include <utility>
 
 namespace xrcbus::broker {
 
 void InboundFrames::Add(size_t shard, std::string_view body) {
   Frame& frame = frames_.push_back({shard, core::MemoryBlock(account_, body.size())});
-  std::ranges::copy(body, frame.bytes.data());
+  proto::CopyBytes(frame.bytes.data(), body);
   frame.unread = {frame.bytes.data(), body.size()};
 }
 

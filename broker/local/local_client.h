@@ -21,6 +21,8 @@
 
 namespace xrcbus::broker {
 
+using OnlyGroups = std::optional<std::span<const std::string_view>>;  // Their names.
+
 class LocalClient {
  public:
   struct Options {
@@ -56,9 +58,8 @@ class LocalClient {
 
   // Checks the message and the user's rights, and queues it. Stop publishing while congested().
   // With `only_groups`, queue groups that it does not name get nothing; plain subscribers still do.
-  virtual absl::Status Publish(
-      const proto::MessageParts& message,
-      std::optional<std::span<const std::string_view>> only_groups = std::nullopt) = 0;
+  virtual absl::Status Publish(const proto::MessageParts& message,
+                               const OnlyGroups& only_groups = std::nullopt) = 0;
   virtual bool congested() const = 0;
 
   // Publishes a message as it arrives, so that the caller never holds all of it. `head` gives the
@@ -66,9 +67,9 @@ class LocalClient {
   // these sizes, to ContinuePublish, and publish nothing else meanwhile. Stop while congested().
   // An unfinished message goes with the client. If it stops while others need the memory that it
   // has, the listener gets OnFailed.
-  virtual absl::Status BeginPublish(
-      const proto::MessageParts& head, size_t headers_size, size_t payload_size,
-      std::optional<std::span<const std::string_view>> only_groups = std::nullopt) = 0;
+  virtual absl::Status BeginPublish(const proto::MessageParts& head, size_t headers_size,
+                                    size_t payload_size,
+                                    const OnlyGroups& only_groups = std::nullopt) = 0;
   virtual void ContinuePublish(std::string_view piece) = 0;
 
   // Reached(Mark()) turns true when everything published before has been routed.

@@ -39,11 +39,9 @@ class LocalSession final : private InboundFrames::Reader {
                bool nats_subjects, LocalClient::Listener& listener);
   ~LocalSession() override;
 
-  absl::Status Publish(const proto::MessageParts& message,
-                       std::optional<std::span<const std::string_view>> only_groups);
+  absl::Status Publish(const proto::MessageParts& message, const OnlyGroups& only_groups);
   absl::Status BeginPublish(const proto::MessageParts& head, size_t headers_size,
-                            size_t payload_size,
-                            std::optional<std::span<const std::string_view>> only_groups);
+                            size_t payload_size, const OnlyGroups& only_groups);
   void ContinuePublish(std::string_view piece);
   bool congested() const { return congested_; }
   uint64_t Mark();
@@ -108,7 +106,7 @@ class LocalSession final : private InboundFrames::Reader {
 
   // Checks a message of these sizes, and leaves its shard in last_shard_.
   absl::Status Prepare(const proto::MessageParts& message, size_t headers_size, size_t payload_size,
-                       std::optional<std::span<const std::string_view>> only_groups);
+                       const OnlyGroups& only_groups);
   // Follows each change to the frames of `stream.out`.
   void Recount(Stream& stream);
   bool Behind(const Stream& stream) const;

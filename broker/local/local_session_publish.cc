@@ -34,12 +34,11 @@ void LocalSession::Recount(Stream& stream) {
   congested_ |= Behind(stream);
 }
 
-inline absl::Status LocalSession::Prepare(
-    const proto::MessageParts& message, size_t headers_size, size_t payload_size,
-    std::optional<std::span<const std::string_view>> only_groups) {
+inline absl::Status LocalSession::Prepare(const proto::MessageParts& message, size_t headers_size,
+                                          size_t payload_size, const OnlyGroups& only_groups) {
   XRCBUS_CHECK(unpublished_ == 0);
   const ClientRegistry& clients = shared_.broker.clients;
-  if (message.subject != last_subject_ || last_subject_.empty()) {
+  if (!proto::SameBytes(message.subject, last_subject_) || last_subject_.empty()) {
     XRCBUS_RETURN_IF_ERROR(nats_subjects_ ? core::CheckNatsSubject(message.subject)
                                           : core::CheckSubject(message.subject));
     if (restricted_ && !handle_->info().user->MayPublish(message.subject))
@@ -82,7 +81,7 @@ inline absl::Status LocalSession::Prepare(
 }
 
 absl::Status LocalSession::Publish(const proto::MessageParts& message,
-                                   std::optional<std::span<const std::string_view>> only_groups) {
+                                   const OnlyGroups& only_groups) {
   XRCBUS_RETURN_IF_ERROR(
       Prepare(message, message.headers.size(), message.payload.size(), only_groups));
   Stream& stream = *streams_[last_shard_];
@@ -91,9 +90,8 @@ absl::Status LocalSession::Publish(const proto::MessageParts& message,
   return absl::OkStatus();
 }
 
-absl::Status LocalSession::BeginPublish(
-    const proto::MessageParts& head, size_t headers_size, size_t payload_size,
-    std::optional<std::span<const std::string_view>> only_groups) {
+absl::Status LocalSession::BeginPublish(const proto::MessageParts& head, size_t headers_size,
+                                        size_t payload_size, const OnlyGroups& only_groups) {
   XRCBUS_RETURN_IF_ERROR(Prepare(head, headers_size, payload_size, only_groups));
   const proto::MessageParts subjects = {
       .subject = head.subject, .reply = head.reply, .flags = head.flags};
