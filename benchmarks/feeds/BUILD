@@ -4,13 +4,10 @@ package(default_visibility = ["//benchmarks:__pkg__"])
 
 xrcbus_library(
     name = "workloads",
-    srcs = [
-        "feed.cc",
-        "latencies.cc",
-        "workloads.cc",
-    ],
     hdrs = [
         "bus.h",
+        "feed.h",
+        "latencies.h",
         "workloads.h",
     ],
     deps = ["//benchmarks:basics"],

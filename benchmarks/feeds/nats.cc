@@ -3,10 +3,11 @@
 
 #include <nats/nats.h>
 
+#include <functional>
 #include <utility>
 
 #include "benchmarks/basics.h"
-#include "benchmarks/feeds/bus.h"
+#include "benchmarks/feeds/workloads.h"
 
 namespace xrcbus::bench {
 namespace {
@@ -19,8 +20,10 @@ std::string_view PayloadOf(natsMsg* message) {
   return {natsMsg_GetData(message), static_cast<size_t>(natsMsg_GetDataLength(message))};
 }
 
-class NatsBus : public Bus {
+class NatsBus {
  public:
+  using Handler = std::function<void(std::string_view payload)>;
+
   NatsBus(const std::string& address, Use use) {
     natsOptions* options = nullptr;
     CheckNats(natsOptions_Create(&options), "make options");
@@ -30,21 +33,21 @@ class NatsBus : public Bus {
     natsOptions_Destroy(options);
   }
 
-  ~NatsBus() override {
+  ~NatsBus() {
     natsSubscription_Destroy(subscription_);
     natsConnection_Destroy(connection_);
   }
 
-  std::string device() const override { return "TCP loopback"; }
+  std::string device() const { return "TCP loopback"; }
 
-  void Publish(std::string_view subject, std::string_view payload) override {
+  void Publish(std::string_view subject, std::string_view payload) {
     // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): see Bus.
     CheckNats(natsConnection_Publish(connection_, subject.data(), payload.data(),
                                      static_cast<int>(payload.size())),
               "publish");
   }
 
-  void Request(std::string_view subject, std::string_view payload) override {
+  void Request(std::string_view subject, std::string_view payload) {
     natsMsg* answer = nullptr;
     // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): see Bus.
     CheckNats(natsConnection_Request(&answer, connection_, subject.data(), payload.data(),
@@ -54,7 +57,7 @@ class NatsBus : public Bus {
     natsMsg_Destroy(answer);
   }
 
-  void Subscribe(std::string_view pattern, Handler handler) override {
+  void Subscribe(std::string_view pattern, Handler handler) {
     handler_ = std::move(handler);
     Listen(pattern, [](natsConnection*, natsSubscription*, natsMsg* message, void* self) {
       static_cast<NatsBus*>(self)->handler_(PayloadOf(message));
@@ -62,19 +65,19 @@ class NatsBus : public Bus {
     });
   }
 
-  void Echo(std::string_view pattern) override {
+  void Echo(std::string_view pattern) {
     Listen(pattern, [](natsConnection*, natsSubscription*, natsMsg* request, void* self) {
       static_cast<NatsBus*>(self)->Publish(natsMsg_GetReply(request), PayloadOf(request));
       natsMsg_Destroy(request);
     });
   }
 
-  void Unsubscribe() override {
+  void Unsubscribe() {
     CheckNats(natsSubscription_Unsubscribe(subscription_), "unsubscribe");
     natsSubscription_Destroy(std::exchange(subscription_, nullptr));
   }
 
-  void Wait() override {
+  void Wait() {
     if (natsConnection_Status(connection_) != NATS_CONN_STATUS_CONNECTED)
       Die("the server closed the connection");
     usleep(10'000);
@@ -95,9 +98,6 @@ class NatsBus : public Bus {
 };
 
 }  // namespace
-
-std::unique_ptr<Bus> Connect(const std::string& address, Bus::Use use) {
-  return std::make_unique<NatsBus>(address, use);
-}
-
 }  // namespace xrcbus::bench
+
+int main(int argc, char** argv) { xrcbus::bench::RunWorkload<xrcbus::bench::NatsBus>(argc, argv); }

@@ -4,43 +4,42 @@
 #include <optional>
 
 #include "benchmarks/basics.h"
-#include "benchmarks/feeds/bus.h"
+#include "benchmarks/feeds/workloads.h"
 #include "xrcbus/client.h"
 
 namespace xrcbus::bench {
 namespace {
 
-class SdkBus : public Bus {
+class SdkBus {
  public:
-  explicit SdkBus(const std::string& address) : client_(Must(Client::Connect(address))) {}
+  SdkBus(const std::string& address, Use /*use*/) : client_(Must(Client::Connect(address))) {}
 
-  std::string device() const override { return client_.info().device; }
+  std::string device() const { return client_.info().device; }
 
-  void Publish(std::string_view subject, std::string_view payload) override {
+  void Publish(std::string_view subject, std::string_view payload) {
     Check(client_.Publish(subject, payload));
   }
 
-  void Request(std::string_view subject, std::string_view payload) override {
+  void Request(std::string_view subject, std::string_view payload) {
     if (Must(client_.Request(subject, payload, kDefaultTimeout)).payload != payload)
       Die("a request got the wrong answer");
   }
 
-  void Subscribe(std::string_view pattern, Handler handler) override {
+  void Subscribe(std::string_view pattern, auto handler) {
     SubscribeOptions options;
     if (std::getenv("BENCH_BLOCK") != nullptr) options.on_slow = SlowPolicy::kBlock;
     subscription_ = Must(client_.Subscribe(
-        pattern, [handler = std::move(handler)](const Message& got) { handler(got.payload()); },
-        options));
+        pattern, [handler](const Message& got) mutable { handler(got.payload()); }, options));
   }
 
-  void Echo(std::string_view pattern) override {
+  void Echo(std::string_view pattern) {
     subscription_ = Must(client_.Subscribe(
         pattern, [this](const Message& request) { Publish(request.reply(), request.payload()); }));
   }
 
-  void Unsubscribe() override { subscription_->Unsubscribe(); }
+  void Unsubscribe() { subscription_->Unsubscribe(); }
 
-  void Wait() override {
+  void Wait() {
     if (client_.Poll(absl::Milliseconds(10)) == 0) Check(client_.status());
   }
 
@@ -50,9 +49,6 @@ class SdkBus : public Bus {
 };
 
 }  // namespace
-
-std::unique_ptr<Bus> Connect(const std::string& address, Bus::Use /*use*/) {
-  return std::make_unique<SdkBus>(address);
-}
-
 }  // namespace xrcbus::bench
+
+int main(int argc, char** argv) { xrcbus::bench::RunWorkload<xrcbus::bench::SdkBus>(argc, argv); }

@@ -17,7 +17,8 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from harness import feeds, footprint, guest, isolation, python, queues, recovery, speed, store, tcp
+from harness import (feeds, footprint, guest, isolation, python, queues, recovery, release, speed,
+                     store, tcp)
 from harness.contenders import Run
 from harness.processes import Failure
 from harness.results import Findings
@@ -49,7 +50,7 @@ SECTIONS: dict[str, Callable[[Run, Findings], None]] = {
     "reuse": recovery.reuse,
     "micro": speed.micro,
     "guest": guest.section,
-    "release": speed.release,
+    "release": release.section,
 }
 
 
@@ -58,7 +59,7 @@ def read_arguments() -> argparse.Namespace:
     add = parser.add_argument
     add("--only", metavar="A,B", default=",".join(SECTIONS),
         help=f"the sections to run, of: {', '.join(SECTIONS)}")
-    add("--rounds", type=int, metavar="N", help="measurements of each system (5)")
+    add("--rounds", type=int, metavar="N", help="measurements of each system (9)")
     add("--seconds", type=float, default=0.25, metavar="S", help="the timed part of each (0.25)")
     add("--quick", action="store_true", help="one round of tiny counts, to see that all works")
     add("--timeout", type=float, default=20, metavar="S", help="for any one step (20)")
@@ -76,7 +77,7 @@ def read_arguments() -> argparse.Namespace:
     if unknown := [name for name in arguments.only if name not in SECTIONS]:
         parser.error(f"no section is called '{unknown[0]}'; there are {', '.join(SECTIONS)}")
     if arguments.rounds is None:
-        arguments.rounds = 1 if arguments.quick else 5
+        arguments.rounds = 1 if arguments.quick else 9
     if min(arguments.rounds, arguments.seconds, arguments.timeout) <= 0:
         parser.error("--rounds, --seconds and --timeout must be above zero")
     return arguments

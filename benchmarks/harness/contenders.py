@@ -28,6 +28,7 @@ class Work:
     kind: str  # latency or throughput
     size: int = 64
     subscribers: int = 1
+    least_warmup: int = 1
 
     def first_count(self) -> int:
         """Brief for the slowest system."""
@@ -117,7 +118,8 @@ class Run:
 
         def contender() -> Sample:
             nonlocal count
-            sample = measure(max(count // 5, 1), count) | {"count": count}
+            warmup = max(count // 5, 1 if self.quick else work.least_warmup)
+            sample = measure(warmup, count) | {"count": count}
             count = max(work.first_count(), int(count * self.seconds / sample["seconds"]))
             return sample
 
@@ -144,10 +146,11 @@ class Run:
 
         return self.sized(work, measure)
 
-    def peer(self, program: str, work: Work) -> Contender:
+    def peer(self, program: str, work: Work, server: "Run | None" = None) -> Contender:
+        """`server` starts what the program connects to, if another build is to."""
         def measure(warmup: int, count: int) -> Sample:
             with ExitStack() as stack:
-                where = self._prepare(program, stack)
+                where = (server or self)._prepare(program, stack)
                 sample = self.json(self.bin / "benchmarks/peers" / program.split("+")[0], work.kind,
                                    work.size, warmup, count, work.subscribers, *where)
             return sample

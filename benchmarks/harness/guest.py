@@ -18,7 +18,7 @@ PERFTEST_PORT = 18515
 
 def section(run: Run, findings: Findings) -> None:
     seconds = int(10 * run.patience)
-    settings = asdict(run) | {"bin": str(run.bin), "rounds": min(run.rounds, 3)}
+    settings = asdict(run) | {"bin": str(run.bin), "rounds": min(run.rounds, 5)}
     found = replace(run, patience=seconds + 10).json(
         Path(__file__).parents[2] / "tools/rdma-vm", "--timeout", seconds, "--",
         sys.executable, "-m", "harness.guest", json.dumps(settings))

@@ -1,9 +1,7 @@
 """The sections that time messages on this host."""
 
 import json
-import subprocess
-from dataclasses import replace
-from pathlib import Path
+import statistics
 
 from harness.contenders import Contender, Run, Work
 from harness.processes import Failure
@@ -11,7 +9,8 @@ from harness.results import Column, Findings, Series, best
 
 LATENCY = Work("latency")
 THROUGHPUT = Work("throughput")
-LARGE = Work("throughput", size=1 << 20)
+# A new broker registers memory until its log is full of these.
+LARGE = Work("throughput", size=1 << 20, least_warmup=100)
 
 P50 = Column("p50, us", "p50_us")
 P99 = Column("p99, us", "p99_us")
@@ -21,7 +20,9 @@ BANDWIDTH = Column("GB a second", "bytes_per_s", 1e9)
 
 
 def ratio(column: Column, above: Series, below: Series) -> float:
-    return above.median(column.key) / below.median(column.key)
+    """The median of the rounds' own ratios, since the machine's speed changes between rounds."""
+    return statistics.median(one / other for one, other in zip(above.values(column.key),
+                                                               below.values(column.key)))
 
 
 def latency(run: Run, findings: Findings) -> None:
@@ -124,26 +125,6 @@ def nats_listener(run: Run, findings: Findings) -> None:
                         ratio(column, ours, theirs), relation, 1)
         findings.target(f"XRC, {what}: moved by an idle NATS listener", off.device(),
                         100 * abs(ratio(column, on, off) - 1), "under", 5, "%")
-
-
-def release(run: Run, findings: Findings) -> None:
-    """Each commit's own `xrcbus bench`, against its own broker."""
-    built = subprocess.run([Path(__file__).parents[2] / "tools/lib/build-commit", run.against],
-                           stdout=subprocess.PIPE, text=True)
-    if built.returncode != 0:
-        raise Failure("cannot build the commit to compare with")
-    old = replace(run, bin=Path(built.stdout.strip()))
-    commit = old.bin.name[:7]
-    for work, what, column in ((LATENCY, "64 B latency", P50), (THROUGHPUT, "64 B rate", RATE),
-                               (LARGE, "1 MiB rate", BANDWIDTH)):
-        field = run.race(findings, {
-            f"{what}, {transport.upper()}, {name}": each.xrcbus(work, transport, work is LATENCY)
-            for transport in ("xrc", "rc") for name, each in (("now", run), (commit, old))})
-        findings.compare(what, field, column)
-        for new, then in zip(field[::2], field[1::2]):
-            slower = ratio(column, new, then) if work is LATENCY else ratio(column, then, new)
-            findings.target(f"{new.name.removesuffix(', now')}: slower than at {commit}",
-                            new.device(), 100 * (slower - 1), "under", 5, "%")
 
 
 def micro(run: Run, findings: Findings) -> None:

@@ -1,3 +1,8 @@
+// One publisher draws subjects `md.<venue>.<symbol>` at random, and each venue has a subscriber.
+
+#ifndef XRCBUS_BENCHMARKS_FEEDS_FEED_H_
+#define XRCBUS_BENCHMARKS_FEEDS_FEED_H_
+
 #include <array>
 #include <atomic>
 #include <bit>
@@ -6,19 +11,23 @@
 
 #include "benchmarks/basics.h"
 #include "benchmarks/feeds/bus.h"
-#include "benchmarks/feeds/workloads.h"
 
-namespace xrcbus::bench {
-namespace {
+namespace xrcbus::bench::feed {
 
-constexpr std::array<const char*, 4> kVenues = {"xnas", "xnys", "arcx", "bats"};
-constexpr int64_t kChurnPeriodNs = 5'000'000;
+enum class Kind {
+  kPlain,
+  kChurn,  // Another client subscribes and unsubscribes every 5 ms.
+  kFlood,  // Only the system itself holds the publisher back.
+};
+
+inline constexpr std::array<const char*, 4> kVenues = {"xnas", "xnys", "arcx", "bats"};
+inline constexpr int64_t kChurnPeriodNs = 5'000'000;
 // NATS drops a subscriber that falls too far behind, and libnats drops messages. So no publisher
 // gets further ahead than this, which is nearer than those limits and further than xrcbus's own.
-constexpr uint64_t kWindow = 256 << 10;
+inline constexpr uint64_t kWindow = 256 << 10;
 
 // One in this many of a venue's messages has the time after its number.
-constexpr uint64_t kTimedEvery = 1024;
+inline constexpr uint64_t kTimedEvery = 1024;
 
 struct Draw {
   std::string_view subject() const { return {text.data(), size}; }
@@ -30,7 +39,7 @@ struct Draw {
 
 // The publisher goes round these in order, so that choosing a subject costs it next to nothing.
 // Each subject is there four times or more, at random places.
-std::vector<Draw> DrawSubjects(size_t subjects, size_t venues) {
+inline std::vector<Draw> DrawSubjects(size_t subjects, size_t venues) {
   std::vector<Draw> draws(std::bit_ceil(4 * subjects));
   for (size_t i = 0; i < draws.size(); ++i) {
     Draw& draw = draws[i];
@@ -69,57 +78,79 @@ struct Board {
   std::atomic<bool> over = false;
 };
 
+// What a subscriber does with one message in 64, and with its goals.
+[[gnu::noinline]] inline void Report(Board::Venue& venue, uint64_t number, const char* payload) {
+  if (number % kTimedEvery == 0) {
+    int64_t sent_ns = 0;
+    std::memcpy(&sent_ns, payload + sizeof number, sizeof sent_ns);
+    venue.latencies_ns[number / kTimedEvery] = NowNs() - sent_ns;
+  }
+  if (number + 1 == venue.goal) venue.reached_at_ns = NowNs();
+  venue.progress.store(number + 1, std::memory_order_release);
+}
+
+[[noreturn, gnu::noinline]] inline void Missed(uint64_t number) {
+  Die("message " + std::to_string(number) + " was lost, repeated or damaged");
+}
+
+template <Bus System>
 void Subscribe(const Run& run, Board& board, size_t index) {
-  Board::Venue& venue = board.venues[index];
-  uint64_t next = 0;
-  const std::unique_ptr<Bus> bus = Connect(run.address, Bus::Use::kThroughput);
-  bus->Subscribe(std::string("md.") + kVenues[index] + ".*", [&](std::string_view payload) {
-    if (payload.size() != kPayloadSize || std::memcmp(payload.data(), &next, sizeof next) != 0)
-      Die("message " + std::to_string(next) + " was lost, repeated or damaged");
-    if (next % kTimedEvery == 0) {
-      int64_t sent_ns = 0;
-      std::memcpy(&sent_ns, payload.data() + sizeof next, sizeof sent_ns);
-      venue.latencies_ns[next / kTimedEvery] = NowNs() - sent_ns;
-    }
-    if (++next == venue.goal) venue.reached_at_ns = NowNs();
-    if (next % 64 == 0 || next == venue.warmup_goal || next == venue.goal)
-      venue.progress.store(next, std::memory_order_release);
-  });
+  System bus(run.address, Use::kThroughput);
+  const auto take = [&venue = board.venues[index],
+                     next = uint64_t{0}](std::string_view payload) mutable {
+    const uint64_t number = next++;
+    if (payload.size() != kPayloadSize || std::memcmp(payload.data(), &number, sizeof number) != 0)
+      Missed(number);
+    if (number % 64 == 0 || next == venue.warmup_goal || next == venue.goal)
+      Report(venue, number, payload.data());
+  };
+  bus.Subscribe(std::string("md.") + kVenues[index] + ".*", take);
   ++board.ready;
-  while (!board.over) bus->Wait();
+  while (!board.over) bus.Wait();
 }
 
 // Its patterns are like the others', and match nothing.
+template <Bus System>
 void Churn(const Run& run, Board& board) {
-  const std::unique_ptr<Bus> bus = Connect(run.address, Bus::Use::kLatency);
+  System bus(run.address, Use::kLatency);
   ++board.ready;
   for (Pace pace(kChurnPeriodNs); !board.over; pace.Wait()) {
-    bus->Subscribe("md.*.T" + std::to_string(++board.changes),
-                   [](std::string_view) { Die("a pattern matched what it should not"); });
-    bus->Unsubscribe();
+    bus.Subscribe("md.*.T" + std::to_string(++board.changes),
+                  [](std::string_view) { Die("a pattern matched what it should not"); });
+    bus.Unsubscribe();
   }
 }
 
-void Publish(const Run& run, Board& board, std::span<const Draw> draws, Feed kind) {
-  const std::unique_ptr<Bus> bus = Connect(run.address, Bus::Use::kThroughput);
+using Numbers = std::array<uint64_t, kVenues.size()>;  // Of each venue's next message.
+
+[[gnu::noinline]] void SendBurst(Bus auto& bus, std::span<const Draw> draws, uint64_t begin,
+                                 uint64_t end, Numbers& next) {
   std::array<char, kPayloadSize> payload = {};
-  std::array<uint64_t, kVenues.size()> next = {};
+  for (uint64_t i = begin; i < end; ++i) {
+    const Draw& draw = draws[i & (draws.size() - 1)];
+    const uint64_t number = next[draw.venue]++;
+    std::memcpy(payload.data(), &number, sizeof number);
+    if (number % kTimedEvery == 0) {
+      const int64_t now_ns = NowNs();
+      std::memcpy(payload.data() + sizeof number, &now_ns, sizeof now_ns);
+    }
+    bus.Publish(draw.subject(), {payload.data(), payload.size()});
+  }
+}
+
+template <Bus System>
+void Publish(const Run& run, Board& board, std::span<const Draw> draws, Kind kind) {
+  System bus(run.address, Use::kThroughput);
+  Numbers next = {};
   const auto await = [&](uint64_t progress) {
     while (board.Progress() < progress) usleep(200);
   };
   const auto send = [&](uint64_t number, uint64_t end) {
     while (number < end) {
       const uint64_t burst_end = std::min(end, number + kWindow / 4);
-      if (burst_end > kWindow && kind != Feed::kFlood) await(burst_end - kWindow);
-      for (; number < burst_end; ++number) {
-        const Draw& draw = draws[number & (draws.size() - 1)];
-        std::memcpy(payload.data(), &next[draw.venue], sizeof(uint64_t));
-        if (next[draw.venue]++ % kTimedEvery == 0) {
-          const int64_t now_ns = NowNs();
-          std::memcpy(payload.data() + sizeof(uint64_t), &now_ns, sizeof now_ns);
-        }
-        bus->Publish(draw.subject(), {payload.data(), payload.size()});
-      }
+      if (burst_end > kWindow && kind != Kind::kFlood) await(burst_end - kWindow);
+      SendBurst(bus, draws, number, burst_end, next);
+      number = burst_end;
     }
     await(end);
   };
@@ -140,16 +171,15 @@ void Publish(const Run& run, Board& board, std::span<const Draw> draws, Feed kin
   std::printf(R"({"device":"%s","seconds":%.9f,"msgs_per_s":%.1f,"changes_per_s":%.1f,)"
               R"("p50_us":%.3f,"p99_us":%.3f})"
               "\n",
-              bus->device().c_str(), seconds, run.count / seconds,
+              bus.device().c_str(), seconds, run.count / seconds,
               (board.changes - changes_before) / seconds, QuantileUs(samples_ns, 0.5),
               QuantileUs(samples_ns, 0.99));
   board.over = true;
 }
 
-}  // namespace
-
-void RunFeed(const Run& run, size_t subjects, Feed kind) {
-  const bool churn = kind == Feed::kChurn;
+template <Bus System>
+void RunFeed(const Run& run, size_t subjects, Kind kind) {
+  const bool churn = kind == Kind::kChurn;
   const size_t venues = std::min(subjects, kVenues.size());
   const std::vector<Draw> draws = DrawSubjects(subjects, venues);
   Board& board = MakeShared<Board>(1).front();
@@ -160,13 +190,16 @@ void RunFeed(const Run& run, size_t subjects, Feed kind) {
   }
   for (Board::Venue& venue : board.venues)
     venue.latencies_ns = MakeShared<int64_t>(venue.goal / kTimedEvery + 1);
-  for (size_t index = 0; index < venues; ++index) Spawn([&] { Subscribe(run, board, index); });
-  if (churn) Spawn([&] { Churn(run, board); });
+  for (size_t index = 0; index < venues; ++index)
+    Spawn([&] { Subscribe<System>(run, board, index); });
+  if (churn) Spawn([&] { Churn<System>(run, board); });
   Spawn([&] {
     while (board.ready < venues + (churn ? 1 : 0)) usleep(1000);
-    Publish(run, board, draws, kind);
+    Publish<System>(run, board, draws, kind);
   });
   AwaitChildren();
 }
 
-}  // namespace xrcbus::bench
+}  // namespace xrcbus::bench::feed
+
+#endif  // XRCBUS_BENCHMARKS_FEEDS_FEED_H_
