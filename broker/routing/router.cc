@@ -21,9 +21,11 @@ void CountStall(Session& session) {
   if (!std::exchange(session.held_back, held_back) && held_back) ++session.traffic.credit_stalls;
 }
 
-// Unless its acknowledgement is wanted, which had better go with it.
+// Unless its acknowledgement is wanted, which had better go with it, or it is long enough for its
+// subscribers to share.
 bool IsLoneRecord(const proto::Frame& frame) {
   return frame.header.flags == 0 && frame.body.size() >= proto::kRecordHeaderSize &&
+         frame.body.size() < RecordBatch::kLong &&
          proto::Record(frame.body.data()).size() == frame.body.size();
 }
 

@@ -160,5 +160,18 @@ TEST(LoneFrames, OnlyTheOneThatEndsALullGoesBeforeTheTurnEnds_AndAllAreRetained)
   EXPECT_EQ(late.times, reader.times);
 }
 
+TEST(LoneFrames, ALongOneIsSharedByItsSubscribers_AlsoAfterALull) {
+  RouterRig rig;
+  for (int i = 0; i < 10; ++i) {
+    FakeClient& reader = rig.Connect();
+    reader.Subscribe({.id = 1, .pattern = "a"});
+    reader.frozen = true;
+  }
+  FakeClient& writer = rig.Connect();
+  writer.frame_flags = 0;
+  writer.Publish("a", std::string(proto::kMaxFrameSize / 2, 'x'));
+  EXPECT_EQ(rig.router.state().frames.bytes() / core::FramePool::kBufferSize, 1);
+}
+
 }  // namespace
 }  // namespace xrcbus::broker

@@ -18,6 +18,8 @@ namespace xrcbus::broker {
 
 class RecordBatch {
  public:
+  static constexpr size_t kLong = proto::kMaxFrameSize / 2;
+
   RecordBatch(const char* data, uint64_t first_position)
       : data_(data), first_position_(first_position) {
     offsets_[0] = 0;
@@ -56,7 +58,7 @@ class RecordBatch {
   }
 
   // Whether it is worth a frame of its own.
-  bool is_long() const { return bytes() >= proto::kMaxFrameSize / 2; }
+  bool is_long() const { return bytes() >= kLong; }
   // Copies all of it, with its positions, to a buffer of the shard's FramePool.
   void ShareIn(char* buffer, uint32_t subscription) {
     Copy(0, count_, buffer, subscription);
