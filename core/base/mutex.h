@@ -54,7 +54,8 @@ class Mutex {
   }
   // The holder says that RunAsFavourite would have done.
   void CountBrief() {
-    if (briefs_ < kBurst && ++briefs_ == kBurst) Favour();
+    if (briefs_ == kBurst) return;
+    if (++briefs_ == kBurst) Favour();
   }
 
  private:
