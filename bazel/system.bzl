@@ -7,7 +7,6 @@ _LIBRARIES = {
     "cli11": "CLI11",
     "gtest": "gmock",
     "gtest_main": "gmock_main",
-    "httplib": "cpp-httplib",
     "ibverbs": "libibverbs",
     "json": "nlohmann_json",
     "nats": "libnats",

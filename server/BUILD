@@ -22,7 +22,6 @@ xrcbus_library(
         "//nats",
         "@sys//:absl",
         "@sys//:cli11",
-        "@sys//:httplib",
         "@sys//:prometheus",
         "@sys//:spdlog",
         "@sys//:toml",

@@ -7,6 +7,7 @@
 #include <array>
 #include <cerrno>
 #include <chrono>
+#include <optional>
 #include <utility>
 #include <vector>
 
@@ -31,12 +32,6 @@ bool WouldBlock() { return errno == EAGAIN || errno == EINTR; }
 bool IsWhole(std::string_view request) {
   return request.find("\r\n\r\n") != std::string_view::npos ||
          request.find("\n\n") != std::string_view::npos;
-}
-
-std::string TooLong() {
-  const std::string body = core::Cat("a request may have ", kLongestRequest, " bytes at most\n");
-  return core::Cat("HTTP/1.1 431 Request Header Fields Too Large\r\nConnection: close\r\n",
-                   "Content-Type: text/plain\r\nContent-Length: ", body.size(), "\r\n\r\n", body);
 }
 
 }  // namespace
@@ -125,11 +120,25 @@ bool HttpServer::Advance(Connection& connection) const {
     connection.request.append(block.data(), received);
     const bool whole = IsWhole(connection.request);
     if (whole || connection.request.size() >= kLongestRequest) {
-      connection.response = whole ? responder_(connection.request, stream.socket()) : TooLong();
+      connection.response = Answer(connection, whole);
       return connection.sending();
     }
   } while (stream.more());
   return true;
+}
+
+std::string HttpServer::Answer(const Connection& connection, bool whole) const {
+  const std::optional<HttpRequest> request = HttpRequest::Parse(connection.request);
+  HttpResponse response;
+  if (request) {
+    response = responder_(*request, connection.stream.socket());
+  } else if (whole) {
+    response = HttpResponse::Line(400, "that is no HTTP/1 request");
+  } else {
+    response = HttpResponse::Line(
+        431, core::Cat("a request may have ", kLongestRequest, " bytes at most"));
+  }
+  return request && request->method == "HEAD" ? response.Head() : response.Head() + response.body;
 }
 
 }  // namespace xrcbus::server

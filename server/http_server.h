@@ -1,8 +1,8 @@
 // A TCP listener for one-shot HTTP requests without bodies, on one thread of its own.
 //
-// cpp-httplib parses and formats the messages but gets no socket: its own server uses select(), and
-// so fails every request once the process has 1,024 descriptors, which a busy broker does. Here a
-// request's size and time are bounded too, and a peer that stalls holds up no other.
+// It is not cpp-httplib's server, which uses select() and so fails once the process has 1,024
+// descriptors, and whose library starts OpenSSL in every process, at a cost of 2 MiB. A request's
+// size and time are bounded, and a peer that stalls holds up no other.
 
 #ifndef XRCBUS_SERVER_HTTP_SERVER_H_
 #define XRCBUS_SERVER_HTTP_SERVER_H_
@@ -20,6 +20,7 @@
 #include "core/base/os.h"
 #include "core/memory/memory_pool.h"
 #include "core/net/byte_stream.h"
+#include "server/http_message.h"
 
 namespace xrcbus::server {
 
@@ -27,8 +28,7 @@ inline constexpr uint16_t kDefaultHttpPort = 7412;
 
 class HttpServer {
  public:
-  // From the bytes of a request's head to those of the whole response.
-  using Responder = std::function<std::string(std::string_view request, const core::Socket& from)>;
+  using Responder = std::function<HttpResponse(const HttpRequest&, const core::Socket& from)>;
 
   // Returns once it listens. Requests and responses are counted in `pool`, of which they take an
   // eighth at most, or one response. With `certificates`, it serves only HTTPS.
@@ -59,6 +59,7 @@ class HttpServer {
   bool Accept();
   // False when the connection is finished.
   bool Advance(Connection& connection) const;
+  std::string Answer(const Connection& connection, bool whole) const;
 
   core::Socket listener_;
   std::string address_;

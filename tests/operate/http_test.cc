@@ -102,6 +102,22 @@ TEST(HttpTest, BadRequestsAreAnsweredAndIdlePeersHoldUpNobody) {
   EXPECT_EQ(head.body, "");
 }
 
+TEST(HttpTest, HeadGivesTheLengthOfWhatGetWould_AndARefusalSaysWhatToDo) {
+  BrokerProcess broker(WithHttp({"--config", TempFile("one.toml", R"(users = [
+      {name = "ops", token = "100%41-of-a-long-enough-token", stats = true}])")}));
+  const auto raw = [&](const std::string& request) {
+    TcpClient client(ServedAt(broker, "HTTP"));
+    client.Send(request + " HTTP/1.1\r\n\r\n");
+    return client.ReadToEnd();
+  };
+  EXPECT_THAT(raw("HEAD /healthz"),
+              AllOf(HasSubstr("\r\nContent-Length: 3\r\n"), HasSubstr("nosniff\r\n")));
+  EXPECT_EQ(raw("HEAD /healthz") + "ok\n", raw("GET /healthz"));
+  EXPECT_THAT(raw("DELETE /stats"), HasSubstr("\r\nAllow: GET, HEAD\r\n"));
+  EXPECT_THAT(raw("GET /stats"), HasSubstr("\r\nWWW-Authenticate: Bearer\r\n"));
+  EXPECT_EQ(Get(broker, "/stats", "100%41-of-a-long-enough-token").status, 200);
+}
+
 TEST(HttpTest, WorksBeyondTheDescriptorsThatSelectCanWatch) {
   rlimit limit = {};
   getrlimit(RLIMIT_NOFILE, &limit);
