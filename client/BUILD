@@ -66,11 +66,12 @@ xrcbus_library(
 xrcbus_test(
     name = "session_test",
     srcs = [
+        "dispatcher_test.cc",
         "session_test.cc",
         "session_test_rig.h",
     ],
     deps = [
-        ":session",
+        ":dispatcher",
         "//tests/support:stepped_connection",
     ],
 )

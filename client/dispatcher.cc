@@ -214,6 +214,7 @@ bool Dispatcher::RunFrame(size_t& ran) {
   return true;
 }
 
+// `rest` is too short to hold a payload that is over the limit.
 [[gnu::noinline]] size_t Dispatcher::RunBare(SubscriptionState& subscription, Message& message,
                                              std::string_view& rest, size_t max_handlers) {
   const char* next = rest.data();
@@ -258,7 +259,7 @@ size_t Dispatcher::RunMessages(SubscriptionState& subscription, core::RecordRead
     unread.body.remove_prefix(record.size());
     ran += Handle(subscription, record, message) ? 1 : 0;
     if (--max_handlers == 0 || unread.body.empty()) break;
-    if (record.is_bare_message()) {
+    if (record.is_bare_message() && unread.body.size() <= reader.max_payload()) {
       const size_t more = RunBare(subscription, message, unread.body, max_handlers);
       ran += more;
       max_handlers -= more;

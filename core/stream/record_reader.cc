@@ -8,7 +8,7 @@ RecordReader::Step RecordReader::Reassemble(Unread& unread, proto::Record& recor
   if (size_ == 0) {
     if (unread.continues || unread.body.size() < proto::kRecordHeaderSize) return kMalformed;
     const proto::Record head(unread.body.data());
-    if (!Valid(head)) return kMalformed;
+    if (!IsValidHeader(head, max_payload_)) return kMalformed;
     size_ = head.size();
     filled_ = 0;
     blob_ = std::make_shared_for_overwrite<char[]>(size_);

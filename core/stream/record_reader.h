@@ -53,7 +53,7 @@ class RecordReader {
   Step Peek(Unread& unread, proto::Record& record) {
     if (size_ == 0 && !unread.continues && unread.body.size() >= proto::kRecordHeaderSize) {
       record = proto::Record(unread.body.data());
-      if (record.size() <= unread.body.size()) return Valid(record) ? kRecord : kMalformed;
+      if (record.size() <= unread.body.size()) return ValidInFrame(record) ? kRecord : kMalformed;
     }
     return size_ == 0 && unread.body.empty() ? kEndOfFrame : Reassemble(unread, record);
   }
@@ -61,7 +61,8 @@ class RecordReader {
   // Whether `body`, which follows a record that was not reassembled, starts with another such.
   bool StartsWithRecord(std::string_view body) const {
     const proto::Record record(body.data());
-    return body.size() >= proto::kRecordHeaderSize && record.size() <= body.size() && Valid(record);
+    return body.size() >= proto::kRecordHeaderSize && record.size() <= body.size() &&
+           ValidInFrame(record);
   }
 
   void Pop(Unread& unread) {
@@ -73,11 +74,16 @@ class RecordReader {
     }
   }
 
+  size_t max_payload() const { return max_payload_; }
   // The owner of the record from Peek; null if that lies in its frame.
   const Blob& blob() const { return blob_; }
 
  private:
-  bool Valid(proto::Record record) const { return IsValidHeader(record, max_payload_); }
+  // IsValidHeader, for a record that ends within its frame.
+  bool ValidInFrame(proto::Record record) const {
+    static_assert(proto::kMaxFrameSize <= proto::kMaxRecordOverhead);
+    return record.consistent() && record.payload().size() <= max_payload_;
+  }
   Step Reassemble(Unread& unread, proto::Record& record);
 
   const size_t max_payload_;
