@@ -51,16 +51,11 @@ class RcLink final : public core::Link {
     report_at_ = 0;
   }
   // Is shown each frame that the queue pair receives. True for a report, which is only for the
-  // link. By the next Send or Post, another receive must be posted in the frame's place.
-  bool OnReceive(std::string_view frame) {
-    if (TakeReport(frame)) return true;
-    CountReceive();
-    return false;
-  }
-  // The same in two steps, for a caller that sends while it still has the frame's buffer.
+  // link.
   bool TakeReport(std::string_view frame) {
     return frame.size() == proto::kFrameHeaderSize && ReadReport(frame);
   }
+  // For each other frame. By the next Send or Post, a receive must be posted in its place.
   void CountReceive() { ++received_; }
 
   core::SendQueue& queue() { return queue_; }

@@ -41,7 +41,10 @@ struct End {
         continue;
       }
       const std::string_view bytes = receives->Bytes(completions[i]);
-      if (!link.OnReceive(bytes)) heard += bytes.substr(proto::kFrameHeaderSize);
+      if (!link.TakeReport(bytes)) {
+        heard += bytes.substr(proto::kFrameHeaderSize);
+        link.CountReceive();
+      }
       receives->Release(completions[i].wr_id);
       ++taken;
     }

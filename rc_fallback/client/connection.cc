@@ -150,7 +150,9 @@ bool RcClientConnection::TakeCompletion(const ibv_wc& completion, proto::Frame& 
   }
   const bool parsed = completion.status == IBV_WC_SUCCESS &&
                       proto::ParseFrame(pools_[tag]->Bytes(completion), frame);
-  if (parsed && !shared && rc_->OnReceive(pools_[tag]->Bytes(completion))) {
+  const bool is_report = parsed && !shared && rc_->TakeReport(pools_[tag]->Bytes(completion));
+  if (parsed && !shared && !is_report) rc_->CountReceive();
+  if (is_report) {
     ++frames_received_;
   } else if (parsed && frame.header.kind == proto::FrameKind::kControl && !shared) {
     ++frames_received_;
