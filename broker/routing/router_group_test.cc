@@ -126,6 +126,19 @@ TEST_F(Group, AnAbsentLastMemberKeepsItsMessagesForWhoeverComesFirst) {
   EXPECT_THAT(other_.Handle(1), ElementsAre("again a=3", "a=4"));
 }
 
+TEST_F(Group, AnAbsentMemberLagsOnlyUntilAnotherHasItsJobs) {
+  reader_.Subscribe(kMember);
+  PublishEach(writer_, "a", "12");
+  reader_.Detach();
+  EXPECT_EQ(rig_.router.GetStats().subscriptions.lag_messages(), 2);
+  other_.Subscribe(kMember);
+  EXPECT_EQ(rig_.router.GetStats().subscriptions.lag_messages(), 2);
+  EXPECT_THAT(other_.Handle(1), SizeIs(2));
+  rig_.Pass(2 * kStuckAfter);
+  EXPECT_EQ(rig_.router.GetStats().subscriptions.lag_messages(), 0);
+  EXPECT_EQ(rig_.router.GetStats().subscriptions.stuck(), 0);
+}
+
 TEST_F(Group, ItsBacklogGoesToWhoeverHasRoomAndHoldsUpNoPublisher) {
   reader_.Subscribe(kMember, kRecord);
   other_.Subscribe(kMember, kRecord);

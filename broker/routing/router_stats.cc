@@ -13,9 +13,10 @@ RouterStats Router::GetStats() {
     for (const auto& [id, subscription] : session->subscriptions) {
       traffic.pending_bytes += subscription->account().pending();
       if (subscription->full() || subscription->behind()) ++traffic.slow_subscriptions;
-      Lag lag = subscription->lag();
-      // A group's own backlog is shown with one of its members.
       const GroupMember* member = subscription->member.get();
+      const bool relieved = member != nullptr && !member->present && member->jobs.empty();
+      Lag lag = relieved ? Lag() : subscription->lag();  // Its group has taken its jobs back.
+      // A group's own backlog is shown with one of its members.
       if (member != nullptr && member == member->group.first_member()) member->group.AddLag(lag);
       stats.subscriptions.Add(session_id, subscription->spec(), lag, subscription->lost(),
                               subscription->first_shard());

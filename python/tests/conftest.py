@@ -111,12 +111,17 @@ def take(subscription, count):
 
 
 def left_for_the_next_worker(client, **options):
-    """Everything that the group has not finished, found by putting a last job behind it."""
+    """Everything that the group has not finished, also a job that waits for its retry."""
+    left = []
+
+    def none_is_left():
+        for job in jobs.batch(10, 0):
+            left.append(job.payload.decode())
+            job.ack()
+        return "last" in left and client.stats()["subscriptions"]["lag_messages"] == 0
+
     with client.subscribe("job", **(options or {"queue": "w"})) as jobs:
         client.publish("job", "last")
-        left = []
-        while (job := jobs.next(PATIENCE)).payload != b"last":
-            left.append(job.payload.decode())
-        left += [job.payload.decode() for job in jobs.batch(10, 0.1)]
-        jobs.drain()
+        wait_until(none_is_left)
+    left.remove("last")
     return sorted(left)
