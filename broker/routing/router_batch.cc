@@ -124,6 +124,9 @@ size_t Router::RouteMixed(Session& from, uint32_t log, core::Unread& unread) {
     const proto::Record record(rest.data());
     const SubjectEntry* const entry = MatchPlain(from, record.subject());
     if (entry == nullptr || entry->log != log || !AllHaveRoom(*entry)) break;
+    // Room for one copy is no room for the thousands that a client's subscriptions may ask for.
+    if (!entry->takes_batches && entry->matches.size() * record.size() > proto::kMaxFrameSize)
+      break;
     const Routed message = {record, no_blob, batch.position(batch.count()), time_ns};
     for (Follower* follower : entry->matches) AsSubscription(follower).Deliver(message, 0);
     shard_.subjects.SetLast(record, message.position, time_ns);

@@ -127,6 +127,20 @@ TEST_F(SmallBacklog, LosesNothingWhenOneMessagesEarlierCopiesFillIt) {
   for (uint32_t id = 1; id <= kCopies; ++id) ExpectAllNumbers(frozen_.Handle(id), 5);
 }
 
+TEST_F(SmallBacklog, BoundsOneClientsCopiesOfAMessage_HoweverItIsPacked) {
+  constexpr uint32_t kCopies = 2000;
+  for (uint32_t id = 1; id <= kCopies; ++id) frozen_.Subscribe({.id = id, .pattern = "a"});
+  for (const size_t packed : {1, 3}) {
+    frozen_.frozen = true;
+    for (size_t i = 0; i < packed; ++i) writer_.Queue({.subject = "a", .payload = Padded(i)});
+    rig_.Pass({});
+    EXPECT_LT(backlog(), kBacklog / 2) << packed;
+    frozen_.frozen = false;
+    rig_.Pass({});
+    for (uint32_t id = 1; id <= kCopies; ++id) ExpectAllNumbers(frozen_.Handle(id), packed);
+  }
+}
+
 using Turn = Routing;
 
 TEST_F(Turn, RoutesBetweenTheSlicesOfASnapshotAndOfAReplay) {
