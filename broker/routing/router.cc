@@ -21,14 +21,6 @@ void CountStall(Session& session) {
   if (!std::exchange(session.held_back, held_back) && held_back) ++session.traffic.credit_stalls;
 }
 
-// Unless its acknowledgement is wanted, which had better go with it, or it is long enough for its
-// subscribers to share.
-bool IsLoneRecord(const proto::Frame& frame) {
-  return frame.header.flags == 0 && frame.body.size() >= proto::kRecordHeaderSize &&
-         frame.body.size() < RecordBatch::kLong &&
-         proto::Record(frame.body.data()).size() == frame.body.size();
-}
-
 }  // namespace
 
 Router::~Router() {
@@ -168,10 +160,12 @@ void Router::OnFrame(Session& session, const proto::Frame& frame) {
           absl::InvalidArgumentError("a data frame is out of order or has no credit"));
   }
   if (session.parked() == nullptr) {
-    hurries_ = std::exchange(in_lull_, false) && IsLoneRecord(frame) && commits_ == nullptr;
-    const bool routed = RouteFrame(session, unread);
-    hurries_ = false;
-    if (routed) return session.FinishFrame();
+    // An acknowledgement that is wanted had better go with the message.
+    const bool hurry = std::exchange(in_lull_, false) && frame.header.flags == 0;
+    if (IsAlone(session, unread) ? RouteAlone(session, proto::Record(unread.body.data()), hurry)
+                                 : RouteFrame(session, unread)) {
+      return session.FinishFrame();
+    }
     session.held_back = false;
     CountStall(session);
     waiting_.push_back(&session);
@@ -263,7 +257,7 @@ void Router::Flush() {
   if (!shard_.dirty.empty()) Send();
 }
 
-void Router::Send() {
+[[gnu::flatten]] void Router::Send() {
   // Staging for all before posting for any makes one chain of the sends that share a host channel.
   for (Session* session : shard_.dirty) session->dirty = !session->Stage();
   for (Session* session : shard_.dirty) session->Post();

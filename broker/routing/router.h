@@ -130,13 +130,29 @@ class Router {
 
   // router_publish.cc. Those that give a bool are false if the publisher must wait, or has failed.
   bool RouteFrame(Session& from, core::Unread& unread);
+  // Whether a frame is one message that needs no store and no seal, and is too short to share.
+  bool IsAlone(const Session& from, const core::Unread& frame) const {
+    const proto::Record record(frame.body.data());
+    const size_t size = frame.body.size();
+    return size >= proto::kRecordHeaderSize && size < RecordBatch::kLong && record.size() == size &&
+           record.type() == proto::RecordType::kMessage && !frame.continues && !frame.describes &&
+           from.upload == nullptr && commits_ == nullptr &&
+           core::IsValidHeader(record, shard_.limits.max_payload) && !NeedsSeal(from, record);
+  }
+  // In a `hurry` nothing is likely to join it, so it is sent before it is retained.
+  bool RouteAlone(Session& from, proto::Record record, bool hurry);
   bool RouteRecords(Session& from, core::Unread& unread);
   bool FailAsMalformed(Session& from) const;
   bool RouteMessage(Session& from, proto::Record record, const core::Blob& blob);
   // For messages that have been checked, and wait for nobody.
   void RouteChecked(Session& from, std::string_view records, const core::Blob& blob);
-  void Dispatch(Session& from, const SubjectEntry& entry, proto::Record record,
-                const core::Blob& blob, bool simple);
+  struct Plan {
+    const SubjectEntry* entry = nullptr;  // Null if the publisher must wait, or has failed.
+    bool simple = false;                  // Every match gets it now.
+  };
+  Plan Prepare(Session& from, proto::Record record, bool may_wait);
+  void Dispatch(Session& from, Plan plan, proto::Record record, const core::Blob& blob,
+                bool hurry = false);
   void DispatchCopy(Session& from, const SubjectEntry& entry, proto::Record record,
                     const core::Blob& blob);
   void ReadWallClock(size_t frame_bytes);
@@ -201,7 +217,7 @@ class Router {
     return plain || PermitRequestOrAnswer(from, record);
   }
   bool PermitRequestOrAnswer(Session& from, proto::Record record);
-  bool NeedsSeal(const Session& from, proto::Record record) const {
+  [[gnu::always_inline]] bool NeedsSeal(const Session& from, proto::Record record) const {
     return !record.reply().empty() && shard_.limits.replies != nullptr &&
            shard_.limits.replies->NeedsSeal(from.tag, record.reply());
   }
@@ -258,7 +274,6 @@ class Router {
   std::string request_copy_;      // Scratch, as is the next.
   std::string answer_copy_;
   bool in_lull_ = false;  // The last turn had nothing to do, and this one has had no frame.
-  bool hurries_ = false;  // The frame being read is one message, and ends a lull.
   bool accepting_ = true;
   bool routing_ = true;
 

@@ -102,7 +102,7 @@ size_t Router::RouteBatch(Session& from, const SubjectEntry* leader, core::Unrea
   }
   for (Follower* follower : subscriptions) AsSubscription(follower).Offer(batch);
   if (group != nullptr) group->Offer(batch, room.member);
-  if (!from.in_order.empty() && includes(from)) [[unlikely]]
+  if (from.is_behind_in_order() && includes(from)) [[unlikely]]
     from.own_copy_at = batch.position(batch.count() - 1);
   work_ += leader->matches.size();
   Log(from, batch, head_bytes, unread);

@@ -24,8 +24,7 @@ bool Router::FailAsMalformed(Session& from) const {
 }
 
 bool Router::RouteFrame(Session& from, core::Unread& unread) {
-  // Reading the clock waits for the frame's bytes to arrive, so a hurried one does it last.
-  if (!hurries_) ReadWallClock(unread.body.size());
+  ReadWallClock(unread.body.size());
   work_ += 1 + unread.body.size() / 64;
   bool finished = false;
   if (unread.describes) [[unlikely]] {
@@ -44,7 +43,7 @@ void Router::ReadWallClock(size_t frame_bytes) {
   // A new time costs each subscriber of a full frame another frame, so such frames share one.
   constexpr uint64_t kSharedForNs = 50'000;
   const uint64_t time_ns = shard_.limits.wall_clock();
-  if (frame_bytes < proto::kMaxFrameSize / 2 || time_ns >= receipt_ns_ + kSharedForNs)
+  if (frame_bytes < RecordBatch::kLong || time_ns >= receipt_ns_ + kSharedForNs)
     receipt_ns_ = std::max(receipt_ns_, time_ns);
   // With a store, the log has a message's time only when it has the message.
   if (commits_ == nullptr) shard_.log.SetTime(receipt_ns_);
@@ -78,12 +77,15 @@ bool Router::RouteRecords(Session& from, core::Unread& unread) {
         if (admission == Admission::kWait) return false;
         if (admission == Admission::kTaken) continue;
       }
-      if (!hurries_ && RouteTogether(from, unread)) continue;
+      if (RouteTogether(from, unread)) continue;
       if (!RouteMessage(from, record, nullptr)) return false;
     } else if (record.type() == proto::RecordType::kOnlyGroups && from.info.in_process) {
       from.only_groups = record.payload();
     } else if (record.type() == proto::RecordType::kBarrier && from.info.in_process) {
-      if (from.confirmation.waiting() || from.in_order.floor() < from.own_copy_at) return false;
+      if (from.confirmation.waiting() ||
+          (from.is_behind_in_order() && from.in_order().floor() < from.own_copy_at)) {
+        return false;
+      }
       from.Append(record, nullptr);
     } else {
       NamePublisher(from, record, unread.body.size() - record.size());
@@ -93,7 +95,8 @@ bool Router::RouteRecords(Session& from, core::Unread& unread) {
   return true;
 }
 
-inline const SubjectEntry* Router::Admit(Session& from, std::string_view subject) {
+[[gnu::always_inline]] inline const SubjectEntry* Router::Admit(Session& from,
+                                                                std::string_view subject) {
   if (const SubjectEntry* entry = Match(subject)) [[likely]]
     return entry;
   if (!from.info.in_process || !core::IsNatsSubject(subject)) {
@@ -121,20 +124,30 @@ const SubjectEntry* Router::Check(Session& from, proto::Record record) {
   return entry;
 }
 
-[[gnu::always_inline]] inline void Router::Dispatch(Session& from, const SubjectEntry& entry,
-                                                    proto::Record record, const core::Blob& blob,
-                                                    bool simple) {
+[[gnu::always_inline]] inline Router::Plan Router::Prepare(Session& from, proto::Record record,
+                                                           bool may_wait) {
+  const SubjectEntry* entry = Check(from, record);
+  if (entry == nullptr) return {};
+  work_ += entry->matches.size();
+  // A message goes to all or to none yet, so that every subscriber sees one order.
+  const bool simple = !from.info.no_echo && AllHaveRoom(*entry);
+  if (!simple && may_wait && MustWait(from, *entry, record)) return {};
+  return {entry, simple};
+}
+
+[[gnu::always_inline]] inline void Router::Dispatch(Session& from, Plan plan, proto::Record record,
+                                                    const core::Blob& blob, bool hurry) {
+  const SubjectEntry& entry = *plan.entry;
   if (uncached_sealed_ && shard_.subjects.IsUncached(entry)) [[unlikely]]
     return DispatchAnswer(from, entry, record, blob != nullptr);
   const Routed message = {record, blob, shard_.log.next(), shard_.log.time_ns()};
   bool taken = !entry.matches.empty();
-  if (simple) [[likely]] {
+  if (plan.simple) [[likely]] {
     for (Follower* follower : entry.matches) AsSubscription(follower).Offer(message);
   } else {
     taken = Distribute(from, entry, message);
   }
-  // Nothing is likely to join it, so it need not wait until it has been retained.
-  if (hurries_) Send();
+  if (hurry) Send();
   uint8_t request = record.flags() & proto::kWantsResponder;
   if (request != 0 && !taken && from.attached() && !record.reply().empty()) {
     from.route().no_responders(record);
@@ -154,19 +167,25 @@ const SubjectEntry* Router::Check(Session& from, proto::Record record) {
 
 void Router::DispatchCopy(Session& from, const SubjectEntry& entry, proto::Record record,
                           const core::Blob& blob) {
-  Dispatch(from, entry, record, blob, false);
+  Dispatch(from, {&entry}, record, blob);
 }
 
 bool Router::RouteMessage(Session& from, proto::Record record, const core::Blob& blob) {
-  const SubjectEntry* entry = Check(from, record);
-  if (entry == nullptr) return false;
-  work_ += entry->matches.size();
-  // A message goes to all or to none yet, so that every subscriber sees one order.
-  const bool simple = !from.info.no_echo && AllHaveRoom(*entry);
-  if (!simple && blob == nullptr && MustWait(from, *entry, record)) return false;
-  if (hurries_) ReadWallClock(0);
-  Dispatch(from, *entry, record, blob, simple);
-  return true;
+  const Plan plan = Prepare(from, record, blob == nullptr);
+  if (plan.entry != nullptr) Dispatch(from, plan, record, blob);
+  return plan.entry != nullptr;
+}
+
+bool Router::RouteAlone(Session& from, proto::Record record, bool hurry) {
+  if (!Permit(from, record)) [[unlikely]]
+    return !from.halted();
+  const Plan plan = Prepare(from, record, true);
+  if (plan.entry != nullptr) {
+    ReadWallClock(0);  // This waits for the frame's bytes to arrive, so it comes late.
+    Dispatch(from, plan, record, nullptr, hurry);
+  }
+  shard_.subjects.Settle();
+  return plan.entry != nullptr;
 }
 
 void Router::RouteChecked(Session& from, std::string_view records, const core::Blob& blob) {
@@ -176,7 +195,7 @@ void Router::RouteChecked(Session& from, std::string_view records, const core::B
     const SubjectEntry* entry = Match(record.subject());
     if (entry == nullptr) entry = MatchAnew(record.subject());
     work_ += entry->matches.size();
-    Dispatch(from, *entry, record, blob, false);
+    DispatchCopy(from, *entry, record, blob);
     unread.body.remove_prefix(record.size());
   }
   shard_.subjects.Settle();

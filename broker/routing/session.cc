@@ -21,8 +21,6 @@ Session::Session(ShardState& shard, SessionInfo session_info)
       restricted(!info.user->MayPublishAnything()),
       in(kFirstWindow),
       out(shard.frames, info.frame_size, 0),
-      in_order(shard, tasks),
-      independent(shard, tasks),
       progress_at(shard.now),
       shard_(shard),
       most_held_(info.in_process ? kMostHeldInProcess : SIZE_MAX) {
@@ -31,6 +29,7 @@ Session::Session(ShardState& shard, SessionInfo session_info)
 
 Session::~Session() {
   Close();
+  subscriptions.clear();  // Before their scans.
   --shard_.sessions;
 }
 
@@ -47,6 +46,11 @@ void Session::Run(Budget& budget) {
     if (!budget) return Schedule();
     tasks.RunNext(budget);
   }
+}
+
+Scan& Session::MakeOnce(std::unique_ptr<Scan>& scan) {
+  if (scan == nullptr) scan = std::make_unique<Scan>(shard_, tasks);
+  return *scan;
 }
 
 void Session::MarkDirty() {
@@ -182,7 +186,7 @@ void Session::RetractDescriptors() {
   for (; parked_.size() > kept; parked_.pop_back()) Free(parked_.back());
 }
 
-void Session::FinishFrame() {
+[[gnu::flatten]] void Session::FinishFrame() {
   if (upload == nullptr) refusal_ = Refusal::kNone;
   if (!confirmation.HoldFrame()) Acknowledge();
 }

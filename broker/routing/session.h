@@ -118,6 +118,12 @@ class Session final : public Task {
     if (bytes < 0 && !tasks.empty()) Schedule();
   }
 
+  // For its subscriptions that are behind. The first stops when any of them is full, and the second
+  // goes on without those that are.
+  Scan& in_order() { return MakeOnce(in_order_); }
+  Scan& independent() { return MakeOnce(independent_); }
+  bool is_behind_in_order() const { return in_order_ != nullptr && !in_order_->empty(); }
+
   // Keeps the rest of a frame that cannot be routed yet.
   void Park(core::Unread unread, uint64_t sequence);
   // Forgets the first descriptor that is parked, and all behind it, as if they had never come. A
@@ -163,8 +169,6 @@ class Session final : public Task {
   Confirmation confirmation;
   core::PooledStream out;
   TaskQueue tasks{this};
-  Scan in_order;     // Stops when any of its subscriptions is full.
-  Scan independent;  // Goes on without those that are.
   // The position of its last message that waits in the log for one of its own subscriptions.
   uint64_t own_copy_at = 0;
   Pace pace;
@@ -187,6 +191,7 @@ class Session final : public Task {
   };
 
   void Run(Budget& budget) override;
+  Scan& MakeOnce(std::unique_ptr<Scan>& scan);
   void MarkDirty();
   void Free(const Parked& parked);
   proto::FrameHeader Header(proto::FrameKind kind) const;
@@ -195,6 +200,9 @@ class Session final : public Task {
   void Acknowledge();
 
   ShardState& shard_;
+  // Most clients never fall behind, and each has a session on every shard.
+  std::unique_ptr<Scan> in_order_;
+  std::unique_ptr<Scan> independent_;
   size_t most_held_;
   size_t job_bytes_ = 0;
   uint64_t time_said_ns_ = 0;

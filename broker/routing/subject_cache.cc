@@ -103,7 +103,7 @@ void SubjectCache::Store(const core::Blob& blob) {
   if (current_ == &uncached_) return;
   const size_t before = current_->last.memory();
   current_->last.Set({pending_, blob, position, pending_time_ns_});
-  by_age_.PushBack(current_->by_age);
+  if (&current_->by_age.next() != &by_age_.end()) by_age_.PushBack(current_->by_age);
   if (current_->last.memory() != before || current_->by_size != nullptr) Recharge(*current_);
 }
 

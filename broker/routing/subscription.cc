@@ -89,7 +89,7 @@ void Subscription::Decide(const Routed& message) {
     Deliver(message, 0);
   } else if (behind() || lossless()) {
     if (!behind()) {
-      FallBehind(in_order_ ? session_.in_order : session_.independent, message.position - 1);
+      FallBehind(in_order_ ? session_.in_order() : session_.independent(), message.position - 1);
       scan().Wake(*this);
     }
     Owe(1, message.record.size(), message.time_ns);

@@ -70,7 +70,7 @@ class Subscription final : private SpecOwner, public Follower, public Task {
   size_t room_for_batch() const;
   void Offer(const RecordBatch& batch);
   bool Holds(Session& from) override;
-  void Offer(const Routed& message) {
+  [[gnu::always_inline]] void Offer(const Routed& message) {
     if (has_room() && message.blob == nullptr) return Deliver(message, 0);
     Decide(message);
   }
@@ -121,7 +121,7 @@ class Subscription final : private SpecOwner, public Follower, public Task {
 
   // subscription.cc
   // A client's catch-up subscriptions keep one order, so when one is behind the others wait too.
-  bool waits_its_turn() const { return in_order_ && !session_.in_order.empty(); }
+  bool waits_its_turn() const { return in_order_ && session_.is_behind_in_order(); }
   void Charge(size_t messages, size_t bytes, uint64_t time_ns) {
     account_.Sent(messages, bytes, time_ns, shard_.now);
     session_.traffic.delivered += messages;

@@ -29,7 +29,7 @@ void Subscription::StartReplay() {
   } else {
     start_ = log.forgotten();
   }
-  FallBehind(session_.independent, std::max(start_, log.forgotten()));
+  FallBehind(session_.independent(), std::max(start_, log.forgotten()));
   if (spec().policy == Policy::kConflate) StopAtPresent();
   Schedule();
 }

@@ -13,7 +13,7 @@ namespace xrcbus::broker {
 class StoredRecord {
  public:
   // Allocates only when the record has outgrown the last one, or is far smaller.
-  void Set(const Routed& message) {
+  [[gnu::always_inline]] void Set(const Routed& message) {
     position_ = message.position;
     time_ns_ = message.time_ns;
     large_ = message.blob;

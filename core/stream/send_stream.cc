@@ -21,8 +21,12 @@ void SendStream::AddLarge(const Blob& record, char* header) {
   const uint32_t own = header == nullptr ? 0 : proto::kRecordHeaderSize;
   Add({.body = header, .size = own, .blob = record, .tail = bytes.substr(own, capacity_ - own)});
   const uint64_t first = end() - 1;
-  for (size_t at = capacity_; at < bytes.size(); at += capacity_)
-    Add({.flags = proto::kContinues, .blob = record, .tail = bytes.substr(at, capacity_)});
+  for (size_t at = capacity_; at < bytes.size(); at += capacity_) {
+    Frame& fragment = frames_.emplace_back();
+    fragment.flags = proto::kContinues;
+    fragment.blob = record;
+    fragment.tail = bytes.substr(at, capacity_);
+  }
   if (!IsWorthExposing(whole.head_size(), whole.payload().size())) return;
   at(first).span = end() - first;
   spanned_ += at(first).span - 1;
@@ -76,7 +80,7 @@ void SendStream::EndSpan(Frame& acknowledged) {
   one_sided_->Withdraw(std::move(acknowledged.exposed));
 }
 
-char* PooledStream::ReserveInNewFrame(size_t size) {
+[[gnu::flatten]] char* PooledStream::ReserveInNewFrame(size_t size) {
   Open(pool_.Take());
   return Extend(size);
 }
