@@ -20,6 +20,13 @@ def cpu_seconds(pid: int) -> float:
     return time.clock_gettime(clock.value)
 
 
+def cpu_used(pids: dict[str, int], seconds: float) -> dict[str, float]:
+    """The processor time that each takes in the next `seconds`."""
+    before = {name: cpu_seconds(pid) for name, pid in pids.items()}
+    time.sleep(seconds)
+    return {name: cpu_seconds(pid) - before[name] for name, pid in pids.items()}
+
+
 def resident_bytes(pid: int) -> int:
     status = Path(f"/proc/{pid}/status").read_text()
     return 1024 * int(status.split("VmRSS:")[1].split()[0])
@@ -35,10 +42,8 @@ def idle(run: Run, findings: Findings) -> None:
           run.actor("idle", broker.address, 1, 1) as client):
         others.after("ready")
         device = client.after("ready on ")
-        watched = {f"broker with {clients} clients": broker.process.pid, "client": client.pid}
-        before = {name: cpu_seconds(pid) for name, pid in watched.items()}
-        time.sleep(seconds)
-        used = {name: cpu_seconds(pid) - before[name] for name, pid in watched.items()}
+        used = cpu_used({f"broker with {clients} clients": broker.process.pid,
+                         "client": client.pid}, seconds)
     for name, cpu in used.items():
         findings.samples[name] = [{"device": device, "seconds": seconds, "cpu_seconds": cpu}]
         findings.target(f"share of a core: idle {name}", device, 100 * cpu / seconds, "under", 1,

@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from harness.contenders import Contender, Run, Work
-from harness.footprint import cpu_seconds, resident_bytes
+from harness.footprint import cpu_used, grow, resident_bytes
 from harness.processes import Failure
 from harness.results import Column, Findings, Sample
 from harness.speed import BANDWIDTH, LARGE, LATENCY, P50, RATE, THROUGHPUT, ratio
@@ -26,11 +26,14 @@ def idle(run: Run, own: Run) -> Sample:
         device = others.after("ready on ")
         client.after("subscribed to")
         time.sleep(seconds / 4)
-        watched = {BROKER_CPU.key: broker.process.pid, CLIENT_CPU.key: client.pid}
-        before = {key: cpu_seconds(pid) for key, pid in watched.items()}
-        time.sleep(seconds)
+        used = cpu_used({BROKER_CPU.key: broker.process.pid, CLIENT_CPU.key: client.pid}, seconds)
         return {"device": device, RESIDENT.key: resident_bytes(broker.process.pid),
-                **{key: (cpu_seconds(pid) - before[key]) / seconds for key, pid in watched.items()}}
+                **{key: cpu / seconds for key, cpu in used.items()}}
+
+
+def grown(own: Run) -> Sample:
+    """The largest row of the section on what XRC buys."""
+    return grow(own, "xrc", *((2, (2,)) if own.quick else (16, (64,))))[0]
 
 
 def section(run: Run, findings: Findings) -> None:
@@ -68,4 +71,5 @@ def section(run: Run, findings: Findings) -> None:
     compare("libnats rate", lambda each: run.peer("nats+xrcbus", THROUGHPUT, each), RATE,
             repeats=5)
     compare("100 clients", lambda each: partial(idle, run, each), BROKER_CPU, CLIENT_CPU, RESIDENT)
+    compare("16 shards and 64 processes, resident MiB", lambda each: partial(grown, each), RESIDENT)
     findings.table(["", "figure", "device", "now", commit], rows)
