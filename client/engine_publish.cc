@@ -32,7 +32,7 @@ constexpr size_t kLeastSleptFor = size_t{512} << 10;
 }
 
 absl::Status Engine::Publish(std::string_view subject, std::string_view payload) {
-  // Within these sizes nothing is called, and so few registers are saved.
+  // Within these sizes the copies need no call.
   if (subject.size() <= proto::kFewBytes && payload.size() <= proto::kFewBytes &&
       PackAsFavourite({.subject = subject, .payload = payload})) [[likely]] {
     return absl::OkStatus();

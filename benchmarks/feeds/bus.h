@@ -1,5 +1,5 @@
 // What a workload needs of a messaging system, and is told of its run. Workloads are templates, so
-// that they call a system as its users would: a layer between costs a tenth of the quickest's time.
+// that they call a system as its users would: a layer between would slow the quickest most.
 
 #ifndef XRCBUS_BENCHMARKS_FEEDS_BUS_H_
 #define XRCBUS_BENCHMARKS_FEEDS_BUS_H_
