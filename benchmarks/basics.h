@@ -48,15 +48,15 @@ class Pace {
 };
 
 // A run that went wrong gives no figure.
-[[noreturn]] inline void Die(const std::string& reason) {
-  std::fprintf(stderr, "%s\n", reason.c_str());
+[[noreturn, gnu::noinline]] inline void Die(std::string_view reason) {
+  std::fprintf(stderr, "%s\n", std::string(reason).c_str());
   _exit(1);
 }
 
 // These take absl::Status and absl::StatusOr.
 template <typename Status>
-void Check(const Status& status) {
-  if (!status.ok()) Die(std::string(status.message()));
+inline void Check(const Status& status) {
+  if (!status.ok()) Die({status.message().data(), status.message().size()});
 }
 
 template <typename StatusOr>

@@ -12,7 +12,7 @@
 namespace xrcbus::bench {
 namespace {
 
-void CheckNats(natsStatus status, const char* action) {
+[[gnu::always_inline]] inline void CheckNats(natsStatus status, const char* action) {
   if (status != NATS_OK) Die(std::string("cannot ") + action + ": " + natsStatus_GetText(status));
 }
 
