@@ -56,10 +56,10 @@ class Device {
   }
   // Linux's Soft-RoCE checks a READ against the bounds of the region, and not of the window. So
   // there a window is safe only over a region that holds nothing which the peer may not see.
-  bool has_unbounded_windows() const {
-    constexpr uint32_t kSoftRoceVendor = 0xffffff;
-    return has_windows() && attr_.vendor_id == kSoftRoceVendor;
-  }
+  bool has_unbounded_windows() const { return has_windows() && is_soft_roce(); }
+  // When Soft-RoCE retransmits, it carries out again every request behind the lost one. A second
+  // bind fails, and the queue pair then stops, often without a completion.
+  bool repeats_binds() const { return is_soft_roce(); }
   // iWARP has no RNR retry: a send that finds no receive posted ends the connection.
   bool is_iwarp() const { return IsIwarp(context_); }
   const ibv_device_attr& attributes() const { return attr_; }
@@ -78,6 +78,8 @@ class Device {
   std::optional<ibv_event_type> NextAsyncEvent();
 
  private:
+  bool is_soft_roce() const { return attr_.vendor_id == 0xffffff; }
+
   Device(const Api& api, ibv_context* context);
 
   const Api& api_;

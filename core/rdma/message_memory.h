@@ -41,6 +41,7 @@ class MessageMemory {
   // Gives back the chunks that have been unused since the last call.
   void Trim();
 
+  const verbs::Device& device() const { return device_; }
   // Null for any other memory. It is valid for as long as the record there.
   const verbs::Region* RegionOf(const char* address) const;
   // A window could not be bound, so it is no use asking for another.

@@ -87,6 +87,16 @@ void SendQueue::PostAlone(ibv_send_wr request) {
   if (request.opcode == IBV_WR_BIND_MW) status_ = IBV_WC_MW_BIND_ERR;
 }
 
+bool SendQueue::Drain() {
+  signal_ = Signal::kEveryChain;
+  draining_ = false;
+  // Only a later completion shows that an unsignalled send is over.
+  if (unsignalled_ > 0 && staged_ == 0) Send({.kind = proto::FrameKind::kControl}, {}, {});
+  Post();
+  draining_ = !outstanding_.empty();
+  return !draining_;
+}
+
 char* SendQueue::TakeBuffer() {
   if (pool_.free_.size() <= (buffers_held_ == 0 ? 0 : pool_.shape_.buffers / 2)) return nullptr;
   char* const buffer = pool_.free_.back();

@@ -73,6 +73,9 @@ class SendQueue {
   // For a request that is no send, which is signalled. It needs room as a data frame does.
   bool HasRoom() const { return HasRoom(kKeptFromData); }
   void PostAlone(ibv_send_wr request);
+  // True if nothing is outstanding. If not, there is no room until a later call finds that so.
+  // Every chain is signalled from now on, and the peer may be sent an empty control frame.
+  bool Drain();
   // One of the pool's buffers, within this queue's share, or null.
   char* TakeBuffer();
   void GiveBuffer(char* buffer);
@@ -98,7 +101,7 @@ class SendQueue {
   bool HasRoom(size_t kept) const {
     // The last of what is shared is kept for queues that hold none, so that a few stalled peers
     // cannot stop the rest.
-    return failure_ == nullptr && outstanding_.size() + kept < depth_ &&
+    return failure_ == nullptr && !draining_ && outstanding_.size() + kept < depth_ &&
            pool_.completions_ > (outstanding_.empty() ? 0 : pool_.shape_.completions / 2);
   }
   uint64_t NextId() const { return uint64_t{id_} << 32 | static_cast<uint32_t>(posted()); }
@@ -109,7 +112,7 @@ class SendQueue {
   SendPool& pool_;
   const size_t depth_;
   const size_t max_inline_;
-  const Signal signal_;
+  Signal signal_;
   const uint32_t id_;
   Ring<char*> outstanding_;  // Each send's pool buffer, or null.
   uint64_t completed_ = 0;
@@ -117,6 +120,7 @@ class SendQueue {
   size_t unsignalled_ = 0;
   size_t staged_ = 0;
   bool chain_holds_memory_ = false;
+  bool draining_ = false;
   const char* failure_ = nullptr;
   ibv_wc_status status_ = IBV_WC_SUCCESS;
   std::array<ibv_send_wr, kMaxChain> requests_ = {};

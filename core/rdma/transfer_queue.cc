@@ -80,9 +80,11 @@ void TransferQueue::Advance() {
     }
     if (part.end() == transfer->payload.end()) Finish(*transfer, Transfer::State::kDone);
   }
+  const bool may_bind =
+      has_slots_ && !unbound_.empty() && (!memory_.device().repeats_binds() || queue_.Drain());
   for (Slot& slot : slots_) Advance(slot);
   // Requests complete in order, so the quick ones go first.
-  while (has_slots_ && !unbound_.empty() && Bind(unbound_.front())) unbound_.pop_front();
+  while (may_bind && !unbound_.empty() && Bind(unbound_.front())) unbound_.pop_front();
   while (!unread_.empty() && Read(unread_.front())) unread_.pop_front();
   busy_ |= !unbound_.empty() || !unread_.empty() || !pieces_.empty();
 }

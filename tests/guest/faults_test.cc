@@ -14,9 +14,6 @@ namespace xrcbus::test {
 namespace {
 
 constexpr char kSpareAddress[] = "192.0.2.3";
-constexpr int kBatch = 100;
-
-std::string PayloadNumber(int number) { return std::to_string(number) + std::string(1000, '.'); }
 
 // Takes an address from a device, and so its GID. The kernel keeps it on a port of the switch,
 // because Soft-RoCE does not survive a send for which it finds no route (see tools/rdma-vm).
@@ -58,7 +55,7 @@ class Faults : public CableTest {
   }
 
   void PublishBatch() {
-    for (int i = 0; i < kBatch; ++i) {
+    for (int i = 0; i < batch_; ++i) {
       const absl::Status status = publisher_->Publish("numbers", PayloadNumber(published_++),
                                                       {.timeout = absl::FromChrono(kPatience)});
       ASSERT_TRUE(status.ok()) << status;
@@ -93,6 +90,24 @@ class Faults : public CableTest {
     ExpectEverythingToArrive();
   }
 
+  // Publishes until each direction has lost `packets`.
+  void ExpectToOutliveLoss(const std::string& share, int packets) {
+    const auto dropped = [](const std::string& link) {
+      const std::string statistics = Shell("tc -s qdisc show dev " + link);
+      return std::stoi(statistics.substr(statistics.find("dropped ") + 8));
+    };
+    Shell("for link in link0 link1; do tc qdisc add dev $link root netem loss " + share + "; done");
+    const auto enough = [&] { return dropped("link0") >= packets && dropped("link1") >= packets; };
+    for (int round = 0; round < 200 && !HasFailure() && !enough(); ++round) {
+      for (int i = 0; i < 4; ++i) PublishBatch();
+      ExpectEverythingToArrive();
+    }
+    EXPECT_TRUE(enough());
+    Shell("for link in link0 link1; do tc qdisc delete dev $link root; done");
+  }
+
+  int batch_ = 100;
+  size_t filler_ = 1000;
   int published_ = 0;
   int received_ = 0;
   int disconnects_ = 0;
@@ -103,6 +118,10 @@ class Faults : public CableTest {
   std::optional<Client> subscriber_;
 
  private:
+  std::string PayloadNumber(int number) const {
+    return std::to_string(number) + std::string(filler_, static_cast<char>('a' + number % 26));
+  }
+
   void Take(const Message& message) {
     ASSERT_TRUE(message.payload() == PayloadNumber(received_++))
         << "expected " << received_ - 1 << ", got " << message.payload().substr(0, 10);
@@ -137,18 +156,20 @@ TEST_F(Faults, LinkStaysDownUntilTheHeartbeatsNotice) {
 
 TEST_F(Faults, FivePercentOfPacketsAreLost) {
   ASSERT_NO_FATAL_FAILURE(Start());
-  const auto dropped = [](const std::string& link) {
-    const std::string statistics = Shell("tc -s qdisc show dev " + link);
-    return std::stoi(statistics.substr(statistics.find("dropped ") + 8));
-  };
-  Shell("for link in link0 link1; do tc qdisc add dev $link root netem loss 5%; done");
-  const auto enough = [&] { return dropped("link0") >= 10 && dropped("link1") >= 10; };
-  for (int round = 0; round < 50 && !HasFailure() && !enough(); ++round) {
-    for (int i = 0; i < 4; ++i) PublishBatch();
-    ExpectEverythingToArrive();
-  }
-  EXPECT_TRUE(enough());
-  Shell("for link in link0 link1; do tc qdisc delete dev $link root; done");
+  ExpectToOutliveLoss("5%", 10);
+}
+
+// A retransmission must not disturb the windows that are being bound behind it.
+TEST_F(Faults, LostPacketsBreakNoConnectionThatMovesLargeMessages) {
+  batch_ = 6;
+  filler_ = 140'000;
+  ASSERT_NO_FATAL_FAILURE(Start());
+  int echoes = 0;  // So that one connection has both binds and READs, each way.
+  const auto own = publisher_->Subscribe("numbers", [&](const Message&) { ++echoes; });
+  ASSERT_TRUE(own.ok()) << own.status();
+  ExpectToOutliveLoss("0.5%", 40);
+  EXPECT_TRUE(PollUntil([&] { return echoes == published_ - batch_; }));
+  EXPECT_EQ(disconnects_, 0);
 }
 
 TEST_F(Faults, ClientsAddressIsRemovedAndComesBackAtAnotherGidIndex) {
