@@ -1,6 +1,7 @@
 #include "verbs/standard_descriptors.h"
 
 #include <fcntl.h>
+#include <poll.h>
 #include <pthread.h>
 #include <unistd.h>
 
@@ -46,8 +47,10 @@ StandardDescriptorGuard::StandardDescriptorGuard() {
   Placeholders& placeholders = ThePlaceholders();
   const std::lock_guard lock(placeholders.mutex);
   ++placeholders.guards;
-  for (int fd = 0; fd <= STDERR_FILENO; ++fd) {
-    if (fcntl(fd, F_GETFD) >= 0) continue;
+  std::array<pollfd, 3> standard = {{{STDIN_FILENO}, {STDOUT_FILENO}, {STDERR_FILENO}}};
+  poll(standard.data(), standard.size(), 0);
+  for (const pollfd& each : standard) {
+    if ((each.revents & POLLNVAL) == 0) continue;
     const int lowest = open("/", O_PATH | O_CLOEXEC);
     if (lowest > STDERR_FILENO) {
       close(lowest);

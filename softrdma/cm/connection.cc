@@ -138,7 +138,9 @@ int CmId::Accept(const rdma_conn_param* param) {
     if (param != nullptr && param->initiator_depth == RDMA_MAX_INIT_DEPTH) {
       mine_.initiator_depth = initiator_depth_;
     }
-    if (mine_.initiator_depth != 0 && !MayReadPeer()) mine_.initiator_depth = 0;
+    // A request that still offers READs has passed that test already.
+    if (mine_.initiator_depth != 0 && theirs_.responder_resources == 0 && !MayReadPeer())
+      mine_.initiator_depth = 0;
     responder_resources_ = mine_.responder_resources;
     initiator_depth_ = mine_.initiator_depth;
     error = MoveQp(IBV_QPS_RTR);

@@ -205,6 +205,7 @@ std::shared_ptr<Arena> Fabric::FindNode(uint32_t node_number) {
 }
 
 std::shared_ptr<Arena> Fabric::FindTarget(uint32_t qp_number) {
+  if (NodeOf(qp_number) == 0) return Null(ENOENT);  // No node has that number, or its doors.
   const auto has_it = [&](const std::shared_ptr<Arena>& arena) {
     return arena != nullptr &&
            (arena->alive() || AnyAlive(arena->tables().holders[IndexOf(qp_number)]));
