@@ -56,6 +56,8 @@ class Session final : public core::ClientConnection::Receiver {
     return credit_->idle() && !acknowledger_.has_news() &&
            (inbox_.empty() || !acknowledger_.watching());
   }
+  // Whether a data or credit frame has come since the last call.
+  bool TakeHadFrames() { return std::exchange(had_frames_, false); }
   core::Time Now() const { return clock_(); }
   // Requests time out, and messages come again, when the thread that polls runs these.
   Timers& timers() { return timers_; }
@@ -228,6 +230,7 @@ class Session final : public core::ClientConnection::Receiver {
   Fetches fetches_;
   Inbox inbox_;
   bool hold_frames_ = false;  // During Progress(Next::kDispatch).
+  bool had_frames_ = false;
   Subscriptions subscriptions_;
   Acknowledger acknowledger_;
   // While the Acknowledger's news waits: for what, as of which news, and since when.

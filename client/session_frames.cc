@@ -7,6 +7,7 @@ namespace xrcbus::client {
 using Arrival = core::ReceiveStream::Arrival;
 
 void Session::OnFrame(const proto::Frame& frame, uint64_t buffer) {
+  had_frames_ = true;
   if (fetches_.MustWait(frame.header)) [[unlikely]] {
     fetches_.Add(frame);
   } else if (Accept(frame, 1)) {

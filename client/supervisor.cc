@@ -75,12 +75,13 @@ void Supervisor::FinishStandby() {
 
 // Sleeps once, and does what is then due.
 void Supervisor::Watch() {
-  const Waiter::Activity activity = waiter_.TakeActivity();
-  const bool busy = activity.arrived || dispatcher_.running() || !session_.idle();
+  const bool application_polled = waiter_.TakePolled();
+  // The answer to a heartbeat is no reason to wake again soon.
+  const bool busy = session_.TakeHadFrames() || dispatcher_.running() || !session_.idle();
   waking_soon_ = std::exchange(unsent_, false);
   // What waits for credit must go when it comes, whatever the application does next.
   const bool polls = !waking_soon_ && !waiter_.has_waiting_threads() &&
-                     (!activity.polled || session_.publisher().has_unsent());
+                     (!application_polled || session_.publisher().has_unsent());
   const core::Time now = core::Now();
   core::Time deadline = polls ? core::kNever : now + kIdlePeriod;
   if (busy) deadline = now + Session::kTickPeriod;

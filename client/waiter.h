@@ -22,12 +22,6 @@ namespace xrcbus::client {
 class Waiter {
  public:
   using Condition = absl::FunctionRef<bool()>;
-  // What has happened since the Supervisor last looked. It polls only when nobody else does.
-  struct Activity {
-    bool polled = false;   // The application has polled the connection, or is waiting on it.
-    bool arrived = false;  // Something has arrived or completed.
-  };
-
   // kSleep is for a wait after which a few microseconds make no difference.
   enum class Haste : uint8_t { kSpin, kSleep };
 
@@ -48,7 +42,6 @@ class Waiter {
   void Close(absl::Status reason);
   bool Progress(Session::Next next, int polls = 1) {
     if (!session_.Progress(next, polls)) return false;
-    activity_.arrived = true;
     if (!session_.connected()) supervisor_wake_.Ring();
     Signal();
     return true;
@@ -75,8 +68,10 @@ class Waiter {
     if (readiness_ && !in_poll) UpdateReadiness();
   }
 
-  void NotePoll() { activity_.polled = true; }
-  Activity TakeActivity() { return std::exchange(activity_, {}); }
+  // The application has polled the connection, or waits on it. The Supervisor polls only when
+  // nobody else has since it last looked.
+  void NotePoll() { polled_ = true; }
+  bool TakePolled() { return std::exchange(polled_, false); }
   bool has_waiting_threads() const { return waiting_threads_ > 0; }
   const core::Notifier& supervisor_wake() const { return supervisor_wake_; }
 
@@ -101,7 +96,7 @@ class Waiter {
   core::ClientConnection* connection_ = nullptr;
   core::Spin spin_;
   bool quiet_ = false;  // The last spin found nothing, so the next wait sleeps at once.
-  Activity activity_;
+  bool polled_ = false;
   int waiting_threads_ = 0;
   bool has_sleeper_ = false;  // A thread sleeps on the connection.
   bool sleeper_woken_ = false;

@@ -64,9 +64,9 @@ ControlSession::ControlSession(Context& context, std::unique_ptr<core::BrokerEnd
       options_(clients_.options()),
       endpoint_(std::move(endpoint)),
       path_(endpoint_->return_path()),
-      deadline_(core::After(now, options_.handshake_timeout)),
       reader_(options_.max_control_bytes),
       description_{.address = endpoint_->peer_address(), .device = endpoint_->device()} {
+  SetDeadline(core::After(now, options_.handshake_timeout));
   clients_.UpdateStats([this](Stats& stats) { stats.handshakes = ++context_.handshakes; });
 }
 
@@ -77,6 +77,11 @@ void ControlSession::SetState(State state) {
     clients_.UpdateStats([this](Stats& stats) { stats.handshakes = --context_.handshakes; });
   }
   state_ = state;
+}
+
+void ControlSession::SetDeadline(core::Time deadline) {
+  deadline_ = deadline;
+  context_.tick_by = std::min(context_.tick_by, deadline);
 }
 
 void ControlSession::Log(LogLevel level, std::string_view topic, const std::string& what) const {
@@ -97,7 +102,7 @@ void ControlSession::OnFrame(std::string_view bytes, core::Time now) {
     });
     End(status, Reconnect::kNever);
   } else if (state_ == State::kActive || state_ == State::kStatsOnly) {
-    deadline_ = core::After(now, options_.heartbeat_timeout);
+    SetDeadline(core::After(now, options_.heartbeat_timeout));
   }
 }
 
@@ -223,7 +228,7 @@ void ControlSession::OnGoodbye() {
   });
   if (session_ != nullptr) session_->handle->Detach(sent);
   ReleaseSession(Reconnect::kNever);
-  deadline_ = core::After(core::Now(), options_.heartbeat_timeout);
+  SetDeadline(core::After(core::Now(), options_.heartbeat_timeout));
 }
 
 void ControlSession::ReleaseSession(Reconnect reconnect) {
@@ -249,7 +254,7 @@ void ControlSession::End(const absl::Status& reason, Reconnect reconnect) {
   core::SetError(*message.mutable_error(), reason, reconnect != Reconnect::kNever);
   path_.Send(message);
   ReleaseSession(reconnect);
-  deadline_ = core::Now() + kLastWord;
+  SetDeadline(core::Now() + kLastWord);
 }
 
 void ControlSession::OnLost(const std::string& reason) {
@@ -258,7 +263,10 @@ void ControlSession::OnLost(const std::string& reason) {
 }
 
 bool ControlSession::Tick(core::Time now) {
-  if (now < deadline_) return true;
+  if (now < deadline_) {
+    context_.tick_by = std::min(context_.tick_by, deadline_);
+    return true;
+  }
   if (state_ <= State::kAwaitingReady)
     Log(LogLevel::kInfo, "handshake", "did not finish its handshake in time");
   OnLost("its heartbeats stopped");

@@ -43,8 +43,9 @@ class ControlSession {
     SessionTable& sessions;
     Succession& succession;
     core::Recipient<Owner> owner;
-    std::unique_ptr<Gateway> gateway;  // For older peers.
-    size_t handshakes = 0;             // That are unfinished.
+    std::unique_ptr<Gateway> gateway;   // For older peers.
+    size_t handshakes = 0;              // That are unfinished.
+    core::Time tick_by = core::kNever;  // No session's Tick has anything to do before then.
   };
 
   // Whether the client may connect again, and to what.
@@ -102,6 +103,7 @@ class ControlSession {
   void OnGoodbye();
   void ReleaseSession(Reconnect reconnect);
   void SetState(State state);
+  void SetDeadline(core::Time deadline);
   void Log(LogLevel level, std::string_view topic, const std::string& what) const;
 
   Context& context_;

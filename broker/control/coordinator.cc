@@ -75,7 +75,10 @@ void Coordinator::Run() {
 }
 
 void Coordinator::Tick(core::Time now) {
-  std::erase_if(controls_, [now](const auto& entry) { return !entry.second->Tick(now); });
+  if (now >= context_.tick_by) {
+    context_.tick_by = core::kNever;
+    std::erase_if(controls_, [now](const auto& entry) { return !entry.second->Tick(now); });
+  }
   sessions_.Expire(now);
   succession_.Tick(now);
   std::string outage;
