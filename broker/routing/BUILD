@@ -24,6 +24,7 @@ xrcbus_test(
         "router_catch_up_test.cc",
         "router_group_test.cc",
         "router_isolation_test.cc",
+        "router_large_test.cc",
         "router_replay_test.cc",
         "router_test.cc",
         "router_test_rig.h",
