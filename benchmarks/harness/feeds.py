@@ -36,13 +36,15 @@ def both(run: Run, work: Work, workload: list[Word], title: str = "",
 
 
 def rates(run: Run, findings: Findings) -> None:
+    """Three times the rounds, since one round's ratio may differ from the next by a third."""
     rows = []
     for title, kind, subjects, bound in (("one subject", "feed", 1, 16),
                                          ("10,000 subjects", "feed", 10_000, 12),
                                          ("500,000 subjects, with churn", "churn", 500_000, 6)):
         # The warm-up draws nearly every subject, so that the timed part is of a feed in service.
         ours, theirs = field = run.race(findings, both(
-            run, THROUGHPUT, [kind, subjects], f"{title}, ", 0 if run.quick else 3 * subjects))
+            run, THROUGHPUT, [kind, subjects], f"{title}, ", 0 if run.quick else 3 * subjects),
+            rounds=run.rounds * (1 if run.quick else 3))
         rows += field
         findings.target(f"{title}: messages a second over nats-server's", ours.device(),
                         ratio(RATE, ours, theirs), "at least", bound)
