@@ -22,6 +22,16 @@ TEST_F(SessionTest, PacksIntoAnOpenFrameUntilItIsSent) {
   EXPECT_EQ(wire_->data[0].body.size(), 2 * message.size());
 }
 
+TEST_F(SessionTest, LeavesRoomInAFrameForTheBrokersTime) {
+  const proto::MessageParts message = {.subject = "a", .payload = "1234567"};
+  ASSERT_TRUE(session_.CheckPublish("a").ok());
+  ASSERT_EQ(session_.Publish(message), Placed::kInNewFrame);
+  size_t bytes = message.size();
+  while (session_.Pack(message)) bytes += message.size();
+  ASSERT_EQ(session_.publisher().capacity() % message.size(), 0);
+  EXPECT_EQ(bytes, session_.publisher().capacity() - message.size());
+}
+
 TEST_F(SessionTest, RefusesWhatTheBrokerWould) {
   EXPECT_TRUE(absl::IsInvalidArgument(session_.CheckPublish("")));
   EXPECT_TRUE(absl::IsInvalidArgument(session_.CheckPublish("a", 100'001)));

@@ -44,6 +44,26 @@ TEST_F(FullFrames, ReachesEachSubscriberUnderItsOwnNumberAndInItsOwnFrameSize) {
   EXPECT_EQ(small.Handle(3), events);
 }
 
+TEST_F(FullFrames, CarriesItsTimeToThoseWhoAsk_InTheSameFrameIfThereIsRoom) {
+  constexpr size_t kFills = proto::kMaxFrameSize - proto::kFrameHeaderSize - kRecord + 1;
+  FakeClient& plain = rig_.Connect();
+  plain.Subscribe({.id = 1, .pattern = "a"});
+  reader_.Subscribe({.id = 2, .pattern = "a", .notices = true});
+  for (const size_t spare : {proto::kRecordHeaderSize, proto::kRecordHeaderSize - 1}) {
+    const std::string payload(kFills - spare, 'x');
+    rig_.Pass(std::chrono::seconds(1));
+    reader_.frozen = true;
+    writer_.Publish("a", payload);
+    EXPECT_EQ(reader_.untaken_frames(), spare == proto::kRecordHeaderSize ? 1 : 2);
+    reader_.frozen = false;
+    rig_.Pass({});
+    EXPECT_EQ(reader_.Handle(2), Events{"a=" + payload});
+    EXPECT_EQ(reader_.times.back(), RouterRig::wall_ns);
+    EXPECT_EQ(plain.Handle(1), Events{"a=" + payload});
+    EXPECT_EQ(plain.times.back(), 0);
+  }
+}
+
 TEST_F(FullFrames, IsSentAgainIntactAfterOthersHaveFinishedWithIt) {
   FakeClient& unlucky = rig_.Connect();
   unlucky.Subscribe({.id = 1, .pattern = "a"});

@@ -40,7 +40,7 @@ bool Router::RouteFrame(Session& from, core::Unread& unread) {
 }
 
 void Router::ReadWallClock(size_t frame_bytes) {
-  // A new time costs each subscriber of a full frame another frame, so such frames share one.
+  // Where a frame has no room for a new time, that costs another frame, so long ones share one.
   constexpr uint64_t kSharedForNs = 50'000;
   const uint64_t time_ns = shard_.limits.wall_clock();
   if (frame_bytes < RecordBatch::kLong || time_ns >= receipt_ns_ + kSharedForNs)

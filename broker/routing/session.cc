@@ -136,10 +136,18 @@ void Session::SetUser(std::shared_ptr<const User> user) {
   Touch();
 }
 
-void Session::Append(const RecordBatch& batch, uint32_t subscription) {
+void Session::Append(const RecordBatch& batch, uint32_t subscription, bool with_time) {
+  constexpr size_t kLead = core::FramePool::kLead;
   Touch();
-  if (batch.shared() != nullptr && batch.bytes() <= out.capacity())
-    return out.Share(batch.shared(), batch.bytes(), subscription);
+  const uint64_t time_ns = shard_.log.time_ns();
+  const bool shares = batch.shared() != nullptr && batch.bytes() <= out.capacity();
+  if (shares && with_time && time_ns != time_said_ns_ && kLead + batch.bytes() <= out.capacity()) {
+    time_said_ns_ = time_ns;
+    proto::Write(batch.shared() - kLead, proto::Notice(proto::RecordType::kTime, 0, time_ns));
+    return out.Share(batch.shared(), batch.bytes(), subscription, kLead);
+  }
+  if (with_time) SayTime(time_ns);
+  if (shares) return out.Share(batch.shared(), batch.bytes(), subscription);
   for (size_t first = 0, end = 0; first < batch.count(); first = end) {
     end = batch.Fit(first, out.room());
     if (end == first) end = batch.Fit(first, out.capacity());

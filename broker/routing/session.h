@@ -97,7 +97,8 @@ class Session final : public Task {
     Touch();
     proto::Write(out.Reserve(sizeof notice), notice);
   }
-  void Append(const RecordBatch& batch, uint32_t subscription);
+  // Of messages that the log is about to have.
+  void Append(const RecordBatch& batch, uint32_t subscription, bool with_time);
   // The time of the messages that are appended next.
   void SayTime(uint64_t time_ns) {
     if (std::exchange(time_said_ns_, time_ns) != time_ns)

@@ -55,8 +55,7 @@ void Subscription::Offer(const RecordBatch& batch) {
     session_.pace.Owed(batch.bytes());
     return Owe(batch.count(), batch.bytes(), time_ns);
   }
-  if (spec().notices) session_.SayTime(time_ns);
-  session_.Append(batch, spec().id);
+  session_.Append(batch, spec().id, spec().notices);
   Charge(batch.count(), batch.bytes(), time_ns);
 }
 

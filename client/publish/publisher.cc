@@ -194,7 +194,11 @@ void Publisher::TakeFrame(size_t stream, uint8_t flags) {
 
 [[gnu::flatten]] char* Publisher::Open(size_t stream, size_t size) {
   OpenFrame(stream, 0);
-  return streams_[stream].out.Extend(size);
+  core::SendStream& out = streams_[stream].out;
+  char* const room = out.Extend(size);
+  // So that the broker can pass the frame on whole, with the time of its receipt in front.
+  out.LeaveUnused(proto::kRecordHeaderSize);
+  return room;
 }
 
 uint64_t Publisher::Queue(const proto::MessageParts& message) {

@@ -23,6 +23,7 @@ using Blob = std::shared_ptr<char[]>;
 class FramePool {
  public:
   static constexpr size_t kBufferSize = proto::kMaxFrameSize;
+  static constexpr size_t kLead = proto::kRecordHeaderSize;  // More bytes, just before a buffer.
 
   FramePool() = default;
   FramePool(const FramePool&) = delete;
@@ -39,7 +40,7 @@ class FramePool {
     unused_ = std::min(unused_, free_.size());
     buffer->holders = 1;
     bytes_ += sizeof(Buffer);
-    return buffer->bytes.data();
+    return buffer->bytes.data() + kLead;
   }
 
   // Adds a holder to a buffer that is taken. Each holder gives it back.
@@ -90,11 +91,12 @@ class FramePool {
   // The bytes lie in their cache lines as a body does in a frame, which makes copies quicker.
   struct alignas(64) Buffer {
     size_t holders;
-    alignas(proto::kFrameHeaderSize) std::array<char, kBufferSize> bytes;
+    std::array<char, kLead + kBufferSize> bytes;
   };
+  static_assert(offsetof(Buffer, bytes) + kLead == proto::kFrameHeaderSize);
 
   static Buffer* BufferOf(char* bytes) {
-    return reinterpret_cast<Buffer*>(bytes - offsetof(Buffer, bytes));
+    return reinterpret_cast<Buffer*>(bytes - kLead - offsetof(Buffer, bytes));
   }
 
   void CountBlob(ptrdiff_t size) {

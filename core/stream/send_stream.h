@@ -33,6 +33,7 @@ class SendStream {
     char* body = nullptr;  // Its owner gives it to Open, and has it back from Credit or Clear.
     uint32_t size = 0;
     uint8_t flags = 0;
+    uint8_t lead = 0;     // These bytes before `body` are sent too.
     uint16_t claims = 0;  // While a writer has room in it, it is not sent.
     // Set if other streams hold `body` too. Its records get this number before each send.
     std::optional<uint32_t> subscription;
@@ -75,6 +76,8 @@ class SendStream {
   }
 
   void Seal() { room_ = 0; }
+  // Of what is left of the open frame.
+  void LeaveUnused(size_t size) { room_ -= std::min(room_, size); }
 
   // Adds a frame that is complete already.
   void Add(Frame frame) {
@@ -117,7 +120,8 @@ class SendStream {
                                        .epoch = rest.epoch,
                                        .sequence = next_,
                                        .ack = rest.ack};
-    if (frame.claims > 0 || !link.Send(header, {frame.body, frame.size}, frame.tail)) return false;
+    const std::string_view body(frame.body - frame.lead, frame.lead + frame.size);
+    if (frame.claims > 0 || !link.Send(header, body, frame.tail)) return false;
     if (++next_ == end()) Seal();
     ever_sent_ = std::max(ever_sent_, next_);
     return true;
@@ -210,9 +214,10 @@ class PooledStream : public SendStream {
   void Continue(std::string_view piece);
 
   // Adds a frame of whole records that lie in one of the pool's buffers, without a copy.
-  void Share(char* records, size_t size, uint32_t subscription) {
+  void Share(char* records, size_t size, uint32_t subscription, uint8_t lead = 0) {
     Add({.body = FramePool::Share(records),
          .size = static_cast<uint32_t>(size),
+         .lead = lead,
          .subscription = subscription});
   }
 
