@@ -87,7 +87,7 @@ void SendQueue::PostAlone(ibv_send_wr request) {
   if (request.opcode == IBV_WR_BIND_MW) status_ = IBV_WC_MW_BIND_ERR;
 }
 
-bool SendQueue::Drain() {
+[[gnu::cold]] bool SendQueue::Drain() {
   signal_ = Signal::kEveryChain;
   draining_ = false;
   // Only a later completion shows that an unsignalled send is over.
