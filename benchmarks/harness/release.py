@@ -16,6 +16,7 @@ from harness.speed import BANDWIDTH, LARGE, LATENCY, P50, RATE, THROUGHPUT, rati
 BROKER_CPU = Column("idle broker, % of a core", "broker_share", 0.01)
 CLIENT_CPU = Column("idle client, % of a core", "client_share", 0.01)
 RESIDENT = Column("idle broker, resident MiB", "resident_bytes", 1 << 20)
+LATENCY_REPEATS = 3  # One step of the clock is 2% of these figures.
 
 
 def idle(run: Run, own: Run) -> Sample:
@@ -64,8 +65,9 @@ def section(run: Run, findings: Findings) -> None:
         for transport in "xrc", "rc":
             compare(f"{what}, {transport.upper()}",
                     partial(Run.xrcbus, work=work, transport=transport, spin=work is LATENCY),
-                    column)
-    compare("64 B latency, default waiting", lambda each: each.xrcbus(LATENCY), P50)
+                    column, repeats=LATENCY_REPEATS if work is LATENCY else 1)
+    compare("64 B latency, default waiting", lambda each: each.xrcbus(LATENCY), P50,
+            repeats=LATENCY_REPEATS)
     compare("libnats latency", lambda each: run.peer("nats+xrcbus", LATENCY, each), P50)
     # libnats's threads make one round differ from the next by a tenth.
     compare("libnats rate", lambda each: run.peer("nats+xrcbus", THROUGHPUT, each), RATE,
